@@ -24,6 +24,11 @@ if(NOT DEFINED CMAKE_UNITY_BUILD)
 endif()
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 24 CACHE STRING "Files per translation unit")
 
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+endif()
+
 # One message names all that is missing, so that one install is enough.
 set(needs "")
 set(packages "")
@@ -118,16 +123,18 @@ target_compile_options(capture PRIVATE -O2 -g0 -Wall -Wextra -Wno-missing-field-
   -fasynchronous-unwind-tables -U_FORTIFY_SOURCE)
 target_link_options(capture PRIVATE -nostdlib -s -Wl,-z,now -Wl,-z,noexecstack)
 
-add_module(diagnosis supervisor/diagnosis PARTS causes reading)
-add_module(os supervisor/os USES asio)
-add_module(supervisor supervisor PARTS output USES diagnosis os)
-add_module(rendezvous rendezvous)
-add_module(rendezvous_net rendezvous/net USES rendezvous asio OpenSSL::SSL)
-add_module(preflight launcher/preflight PARTS checks probes self_test
+add_module(base supervisor/base)
+add_module(diagnosis supervisor/diagnosis PARTS model catalogue scan blame report saved_log USES base)
+add_module(os supervisor/os USES base asio)
+add_module(supervisor supervisor PARTS output evidence USES diagnosis os)
+add_module(rendezvous rendezvous PARTS protocol coordinator member store)
+add_module(rendezvous_net rendezvous/net PARTS etcd USES rendezvous asio OpenSSL::SSL)
+add_module(preflight launcher/preflight PARTS facts probes checks self_test
   USES diagnosis os ${CMAKE_DL_LIBS})
-add_module(launcher launcher PARTS spec commands USES supervisor preflight rendezvous_net)
+add_module(launcher launcher PARTS spec ranks record job commands
+  USES supervisor preflight rendezvous_net)
 embed_file(supervisor capture_library_bytes $<TARGET_FILE:capture> capture)
-embed_file(launcher preload_server_source ${PROJECT_SOURCE_DIR}/launcher/preload_server.py)
+embed_file(launcher preload_server_source ${PROJECT_SOURCE_DIR}/launcher/ranks/preload_server.py)
 target_link_libraries(launcher PRIVATE
   $<IF:$<BOOL:${DDPRUN_SELF_CONTAINED}>,spdlog::spdlog_header_only,spdlog::spdlog>)
 

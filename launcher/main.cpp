@@ -3,13 +3,13 @@
 #include <cstdio>
 
 #include "launcher/commands/commands.h"
-#include "launcher/job.h"
-#include "launcher/job_verdict.h"
-#include "launcher/report_files.h"
-#include "launcher/spec/completion.h"
+#include "launcher/commands/completion.h"
+#include "launcher/job/job.h"
+#include "launcher/job/job_verdict.h"
+#include "launcher/record/report_files.h"
 #include "launcher/spec/help.h"
 #include "launcher/spec/interpreter.h"
-#include "supervisor/diagnosis/text.h"
+#include "supervisor/base/text.h"
 
 namespace ddprun {
 namespace {

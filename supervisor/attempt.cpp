@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <csignal>
 
-#include "supervisor/diagnosis/text.h"
-#include "supervisor/inspection.h"
-#include "supervisor/os/strings.h"
+#include "supervisor/base/strings.h"
+#include "supervisor/base/text.h"
+#include "supervisor/evidence/inspection.h"
 
 namespace ddprun {
 namespace {
@@ -148,7 +148,7 @@ void Attempt::take_stacks(const std::string& py_spy, const std::vector<pid_t>& p
   };
   const auto done = [this, pids](const std::optional<std::string>& joined) {
     const std::string text = joined.value_or("");
-    const auto dumps = os::split(text, kDumpSeparator);
+    const auto dumps = split(text, kDumpSeparator);
     for (size_t i = 0; i < std::min(dumps.size(), pids.size()); ++i) {
       ranks_.set_stack(pids[i], parse_stack_dump(dumps[i]));
     }

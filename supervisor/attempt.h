@@ -7,7 +7,7 @@
 #include <set>
 #include <string>
 
-#include "supervisor/machine_watch.h"
+#include "supervisor/evidence/machine_watch.h"
 #include "supervisor/os/child_task.h"
 #include "supervisor/output/silence_watch.h"
 #include "supervisor/rank_set.h"

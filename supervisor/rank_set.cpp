@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <csignal>
 
-#include "supervisor/inspection.h"
+#include "supervisor/evidence/inspection.h"
 #include "supervisor/os/files.h"
 
 namespace ddprun {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "supervisor/crash_listener.h"
+#include "supervisor/evidence/crash_listener.h"
 #include "supervisor/job_processes.h"
 #include "supervisor/os/reaper.h"
 #include "supervisor/output/rank_output.h"

@@ -18,7 +18,7 @@
 #include <variant>
 #include <vector>
 
-#include "supervisor/diagnosis/diagnose.h"
+#include "supervisor/diagnosis/blame/diagnose.h"
 
 namespace ddprun {
 

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "supervisor/base/strings.h"
 #include "supervisor/os/files.h"
-#include "supervisor/os/strings.h"
 
 namespace ddprun {
 namespace {
@@ -59,7 +59,7 @@ void TimerFile::read() {
   char buffer[65536];
   const ssize_t count = ::read(watch_.fd(), buffer, sizeof buffer);
   const std::string text = partial_line_.append(buffer, std::max<ssize_t>(count, 0));
-  auto lines = os::split(text, '\n');
+  auto lines = split(text, '\n');
   partial_line_ = lines.back().substr(0, kMaxRequestBytes);
   lines.pop_back();
   for (const auto line : lines) {

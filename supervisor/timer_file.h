@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
+#include "supervisor/base/result.h"
 #include "supervisor/os/event_loop.h"
-#include "supervisor/os/result.h"
 
 namespace ddprun {
 

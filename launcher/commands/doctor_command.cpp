@@ -6,8 +6,8 @@
 #include "launcher/commands/commands.h"
 #include "launcher/preflight/checks/checks.h"
 #include "launcher/preflight/overview.h"
-#include "supervisor/diagnosis/json_codec.h"
-#include "supervisor/diagnosis/report.h"
+#include "supervisor/base/json.h"
+#include "supervisor/diagnosis/report/report.h"
 #include "supervisor/os/fd.h"
 #include "supervisor/os/terminal.h"
 
@@ -110,8 +110,8 @@ std::string doctor_text(const Report& report, const preflight::HostFacts& host,
     return std::ranges::count(report.findings, severity, &Finding::severity);
   };
   if (count(Severity::error) + count(Severity::warning) == 0) return text + "no problems found\n";
-  return text + fmt::format("{}, {}\n", preflight::counted(count(Severity::error), "error"),
-                            preflight::counted(count(Severity::warning), "warning"));
+  return text + fmt::format("{}, {}\n", counted(count(Severity::error), "error"),
+                            counted(count(Severity::warning), "warning"));
 }
 
 }  // namespace

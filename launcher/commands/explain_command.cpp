@@ -8,12 +8,12 @@
 #include "launcher/commands/commands.h"
 #include "launcher/commands/log_files.h"
 #include "launcher/commands/report_candidate.h"
-#include "supervisor/diagnosis/reading/log_reader.h"
-#include "supervisor/diagnosis/report.h"
-#include "supervisor/diagnosis/text.h"
+#include "supervisor/base/strings.h"
+#include "supervisor/base/text.h"
+#include "supervisor/diagnosis/report/report.h"
+#include "supervisor/diagnosis/saved_log/log_reader.h"
 #include "supervisor/os/fd.h"
 #include "supervisor/os/files.h"
-#include "supervisor/os/strings.h"
 #include "supervisor/os/terminal.h"
 
 namespace ddprun {
@@ -152,8 +152,8 @@ std::string similar_cause_ids(std::string_view typed) {
   std::string ids;
   for (const Chapter& chapter : catalogue()) {
     for (const Cause& cause : chapter.causes) {
-      const auto words = os::split(cause.id, '-');
-      if (std::ranges::find_first_of(words, os::split(typed, '-')) == words.end()) continue;
+      const auto words = split(cause.id, '-');
+      if (std::ranges::find_first_of(words, split(typed, '-')) == words.end()) continue;
       ids += (ids.empty() ? "" : ", ") + std::string(cause.id);
     }
   }

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "supervisor/diagnosis/text.h"
-#include "supervisor/os/strings.h"
+#include "supervisor/base/strings.h"
+#include "supervisor/base/text.h"
 
 namespace ddprun {
 namespace {
@@ -15,7 +15,7 @@ constexpr size_t kMaxLogFolderEntries = 100'000;
 std::optional<int> number_in_name(const std::filesystem::path& path, std::string_view prefix) {
   const std::string name = path.filename();
   if (!name.starts_with(prefix)) return std::nullopt;
-  const std::optional<int> number = os::to_integer(std::string_view(name).substr(prefix.size()));
+  const std::optional<int> number = to_integer(std::string_view(name).substr(prefix.size()));
   return number >= 0 ? number : std::nullopt;
 }
 
@@ -38,7 +38,7 @@ bool is_named_like_log(const std::filesystem::path& path) {
   }
   // Rotated logs, and the job.o123 and job.e123 of PBS.
   const size_t digits = extension.starts_with(".o") || extension.starts_with(".e") ? 2 : 1;
-  return os::to_integer<uint64_t>(std::string_view(extension).substr(digits)).has_value();
+  return to_integer<uint64_t>(std::string_view(extension).substr(digits)).has_value();
 }
 
 class LogFolderWalk {

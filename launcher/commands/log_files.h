@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "supervisor/os/result.h"
+#include "supervisor/base/result.h"
 
 namespace ddprun {
 

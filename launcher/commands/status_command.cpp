@@ -4,11 +4,11 @@
 
 #include "launcher/commands/commands.h"
 #include "launcher/commands/usage_sample.h"
-#include "launcher/status_link.h"
-#include "supervisor/diagnosis/json_codec.h"
-#include "supervisor/diagnosis/stacks.h"
-#include "supervisor/diagnosis/text.h"
-#include "supervisor/inspection.h"
+#include "launcher/record/status_link.h"
+#include "supervisor/base/json.h"
+#include "supervisor/base/text.h"
+#include "supervisor/diagnosis/blame/stacks.h"
+#include "supervisor/evidence/inspection.h"
 
 namespace ddprun {
 namespace {

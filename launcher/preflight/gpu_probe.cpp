@@ -9,8 +9,8 @@
 
 #include "launcher/preflight/probes/gpu_library.h"
 #include "launcher/preflight/probes/wire.h"
+#include "supervisor/base/strings.h"
 #include "supervisor/os/files.h"
-#include "supervisor/os/strings.h"
 
 namespace ddprun::preflight {
 
@@ -53,7 +53,7 @@ std::string name_of_cuda_process(int pid) {
   const std::string folder = fmt::format("/proc/{}/", pid);
   const std::string maps = os::read_file(folder + "maps", 8 << 20).value_or("");
   if (maps.find("/libcuda.so") == std::string::npos) return "";
-  return std::string(os::trim(os::read_file(folder + "comm").value_or("")));
+  return std::string(trim(os::read_file(folder + "comm").value_or("")));
 }
 
 /// The questions about one GPU. Any of them may be the one that reveals a lost device.

@@ -13,7 +13,7 @@
 #include "launcher/preflight/probes/visibility.h"
 #include "launcher/preflight/probes/wire.h"
 #include "launcher/preflight/text_search.h"
-#include "supervisor/os/strings.h"
+#include "supervisor/base/strings.h"
 
 namespace ddprun::preflight {
 
@@ -42,9 +42,9 @@ Limits read_limits(bool with_capabilities) {
   limits.cgroup_task_room = os::read_cgroup_task_room();
   if (!with_capabilities) return limits;
   const std::string status = os::read_file("/proc/self/status").value_or("");
-  for (const auto line : os::split(status, '\n')) {
+  for (const auto line : split(status, '\n')) {
     if (!line.starts_with("CapEff:")) continue;
-    const uint64_t held = os::to_integer<uint64_t>(line.substr(7), 16).value_or(0);
+    const uint64_t held = to_integer<uint64_t>(line.substr(7), 16).value_or(0);
     limits.may_lock_any_amount = (held >> CAP_IPC_LOCK & 1) != 0;
   }
   return limits;
@@ -94,7 +94,7 @@ std::string find_python_with_torch(const Environment& environment) {
     if (const auto prefix = lookup(environment, variable)) folders.push_back(*prefix + "/bin");
   }
   const std::string path = lookup(environment, "PATH").value_or("");
-  for (const auto folder : os::split(path, ':')) folders.emplace_back(folder);
+  for (const auto folder : split(path, ':')) folders.emplace_back(folder);
   for (const std::string& folder : folders) {
     for (const char* name : {"/python", "/python3"}) {
       if (os::exists(folder + name) && inspect_python(folder + name, environment).torch) {

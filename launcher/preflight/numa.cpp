@@ -7,9 +7,9 @@
 #include <functional>
 #include <map>
 
-#include "supervisor/diagnosis/text.h"
+#include "supervisor/base/strings.h"
+#include "supervisor/base/text.h"
 #include "supervisor/os/files.h"
-#include "supervisor/os/strings.h"
 
 namespace ddprun::preflight {
 namespace {
@@ -49,7 +49,7 @@ class CpuTopology {
 
  private:
   std::string read(const std::string& path) const {
-    return std::string(os::trim(os::read_file(system_ + path).value_or("")));
+    return std::string(trim(os::read_file(system_ + path).value_or("")));
   }
 
   std::string socket_of(int cpu) const {
@@ -61,7 +61,7 @@ class CpuTopology {
     int highest = -1;
     std::string sharers;
     for (const std::string& name : os::list_folder(system_ + caches)) {
-      const int level = os::to_integer(read(caches + name + "/level")).value_or(-1);
+      const int level = to_integer(read(caches + name + "/level")).value_or(-1);
       if (level <= highest || read(caches + name + "/type") == "Instruction") continue;
       highest = level;
       sharers = read(caches + name + "/shared_cpu_list");
@@ -120,10 +120,10 @@ Result<CpuSet> cpus_for_gpu(const CpuTopology& topology, std::string_view mode, 
 
 CpuSet parse_cpu_list(std::string_view text) {
   CpuSet cpus;
-  for (const auto piece : os::split(text, ',')) {
-    const auto ends = os::split(piece, '-');
-    const auto first = os::to_integer(ends.front());
-    const auto last = os::to_integer(ends.back());
+  for (const auto piece : split(text, ',')) {
+    const auto ends = split(piece, '-');
+    const auto first = to_integer(ends.front());
+    const auto last = to_integer(ends.back());
     if (ends.size() > 2 || !first || !last || *last >= kMaxCpus) continue;
     for (int cpu = *first; cpu <= *last; ++cpu) cpus.insert(cpu);
   }
@@ -153,7 +153,7 @@ Result<std::vector<std::vector<int>>> plan_numa_binding(std::string_view mode, i
   for (const std::string& bus_id : bus_ids) {
     const std::string path = root + "/sys/bus/pci/devices/" + bus_id + "/numa_node";
     // A machine with one node says -1, and some virtual ones do not show the device at all.
-    nodes.push_back(std::max(0, os::to_integer(os::read_file(path).value_or("")).value_or(0)));
+    nodes.push_back(std::max(0, to_integer(os::read_file(path).value_or("")).value_or(0)));
   }
   const CpuTopology topology(root, allowed);
   std::vector<std::vector<int>> plan;

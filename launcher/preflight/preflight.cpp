@@ -4,9 +4,9 @@
 #include "launcher/preflight/numa.h"
 #include "launcher/preflight/probes/wire.h"
 #include "launcher/preflight/text_search.h"
-#include "supervisor/diagnosis/text.h"
+#include "supervisor/base/strings.h"
+#include "supervisor/base/text.h"
 #include "supervisor/os/files.h"
-#include "supervisor/os/strings.h"
 
 namespace ddprun {
 
@@ -53,9 +53,8 @@ Platform detect_platform(const Environment& environment) {
   if (environment.contains("KUBERNETES_SERVICE_HOST")) return Platform::kubernetes;
   if (os::exists("/.dockerenv") || os::exists("/run/.containerenv")) return Platform::docker;
   const std::string cgroups = os::read_file("/proc/self/cgroup").value_or("");
-  if (preflight::contains(cgroups, "kubepods")) return Platform::kubernetes;
-  if (preflight::contains_any(cgroups, {"/docker/", "/docker-", "/libpod-"}))
-    return Platform::docker;
+  if (contains(cgroups, "kubepods")) return Platform::kubernetes;
+  if (contains_any(cgroups, {"/docker/", "/docker-", "/libpod-"})) return Platform::docker;
   const bool other_container = environment.contains("container") ||
                                environment.contains("APPTAINER_CONTAINER") ||
                                environment.contains("SINGULARITY_CONTAINER");
@@ -72,10 +71,10 @@ std::optional<TorchRelease> find_torch_release(const std::string& interpreter,
                                                const Environment& environment) {
   const auto torch = preflight::inspect_python(interpreter, environment).torch;
   if (!torch) return std::nullopt;
-  const auto parts = os::split(torch->version, '.');
+  const auto parts = split(torch->version, '.');
   if (parts.size() < 2) return std::nullopt;
-  const auto major = os::to_integer(parts[0]);
-  const auto minor = os::to_integer(parts[1].substr(0, parts[1].find_first_not_of("0123456789")));
+  const auto major = to_integer(parts[0]);
+  const auto minor = to_integer(parts[1].substr(0, parts[1].find_first_not_of("0123456789")));
   if (!major || !minor) return std::nullopt;
   return TorchRelease{*major, *minor};
 }

@@ -7,9 +7,9 @@
 #include <string_view>
 #include <vector>
 
-#include "supervisor/diagnosis/finding.h"
+#include "supervisor/base/result.h"
+#include "supervisor/diagnosis/model/finding.h"
 #include "supervisor/os/environment.h"
-#include "supervisor/os/result.h"
 
 namespace ddprun {
 

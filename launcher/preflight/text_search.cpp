@@ -9,8 +9,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "supervisor/base/strings.h"
 #include "supervisor/os/fd.h"
-#include "supervisor/os/strings.h"
 
 namespace ddprun::preflight {
 
@@ -20,16 +20,6 @@ size_t find_bytes(std::string_view text, std::string_view wanted, size_t from) {
       ::memmem(text.data() + from, text.size() - from, wanted.data(), wanted.size());
   return found != nullptr ? static_cast<const char*>(found) - text.data() : std::string_view::npos;
 }
-
-bool contains(std::string_view text, std::string_view wanted) {
-  return find_bytes(text, wanted) != std::string_view::npos;
-}
-
-bool contains_any(std::string_view text, std::initializer_list<std::string_view> wanted) {
-  return std::ranges::any_of(wanted, [&](std::string_view one) { return contains(text, one); });
-}
-
-std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
 std::string parent_folder(std::string_view path) {
   const size_t slash = path.rfind('/');
@@ -53,10 +43,10 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
 
 std::vector<std::string> preload_entries(std::string_view list) {
   std::vector<std::string> entries;
-  for (const auto raw_line : os::split(list, '\n')) {
+  for (const auto raw_line : split(list, '\n')) {
     std::string line(raw_line.substr(0, raw_line.find('#')));
     std::ranges::replace_if(line, [](char c) { return c == ':' || c == '\t'; }, ' ');
-    for (const auto word : os::words(line)) entries.emplace_back(word);
+    for (const auto word : words(line)) entries.emplace_back(word);
   }
   return entries;
 }

@@ -6,14 +6,13 @@
 #include <string_view>
 #include <vector>
 
+#include "supervisor/base/strings.h"
+
 namespace ddprun::preflight {
 
 /// Like `find`, but quick on a library of many megabytes.
 size_t find_bytes(std::string_view text, std::string_view wanted, size_t from = 0);
-bool contains(std::string_view text, std::string_view wanted);
-bool contains_any(std::string_view text, std::initializer_list<std::string_view> wanted);
 
-std::string_view base_name(std::string_view path);
 std::string parent_folder(std::string_view path);
 /// With links followed; unchanged if it does not exist.
 std::string real_path(const std::string& path);

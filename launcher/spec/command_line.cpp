@@ -7,8 +7,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "supervisor/diagnosis/text.h"
-#include "supervisor/os/strings.h"
+#include "supervisor/base/strings.h"
+#include "supervisor/base/text.h"
 
 namespace ddprun {
 namespace {
@@ -46,15 +46,15 @@ Result<std::string> checked_value(const Option& option, std::string_view raw) {
   if (option.kind == Kind::text || option.kind == Kind::path) {
     return std::string(without_carriage_return(raw));
   }
-  const std::string value(os::trim(raw));
-  const auto choices = os::split(option.value, '|');
-  if (option.kind == Kind::integer && !os::to_integer(value)) return Error{"needs a whole number"};
+  const std::string value(trim(raw));
+  const auto choices = split(option.value, '|');
+  if (option.kind == Kind::integer && !to_integer(value)) return Error{"needs a whole number"};
   if (option.kind == Kind::number && !parse_number(value)) return Error{"needs a number"};
   if (option.kind == Kind::choice && std::ranges::count(choices, value) == 0) {
     return Error{fmt::format("needs one of {}", fmt::join(choices, ", "))};
   }
   if (option.kind != Kind::on_off) return value;
-  if (const auto number = os::to_integer(value)) return std::string(*number != 0 ? "1" : "0");
+  if (const auto number = to_integer(value)) return std::string(*number != 0 ? "1" : "0");
   return Error{"needs 1 for on or 0 for off"};
 }
 
@@ -82,7 +82,7 @@ class Parser {
       if (wants_no_job() || !applies(option) || line_.flags.contains(option.flag)) continue;
       const std::string variable = option.variable();
       const auto raw = lookup(environment, variable);
-      if (!raw || (os::trim(*raw).empty() && option.flag != Flag::rdzv_id)) continue;
+      if (!raw || (trim(*raw).empty() && option.flag != Flag::rdzv_id)) continue;
       auto error = store(option, *raw, variable);
       if (error && option.kind == Kind::on_off) error->exit_code = 1;  // as under torchrun
       if (error) return error;
@@ -198,7 +198,7 @@ class Parser {
 }  // namespace
 
 std::optional<double> parse_number(std::string_view text) {
-  const std::string trimmed(os::trim(text));
+  const std::string trimmed(trim(text));
   char* end = nullptr;
   const double value = std::strtod(trimmed.c_str(), &end);
   if (trimmed.empty() || *end != '\0' || !std::isfinite(value)) return std::nullopt;
@@ -212,7 +212,7 @@ std::optional<std::string> CommandLine::text(Flag flag) const {
 }
 
 std::optional<int> CommandLine::integer(Flag flag) const {
-  return os::to_integer(text(flag).value_or(""));
+  return to_integer(text(flag).value_or(""));
 }
 
 std::optional<double> CommandLine::number(Flag flag) const {

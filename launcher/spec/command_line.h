@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "launcher/spec/options.h"
+#include "supervisor/base/result.h"
 #include "supervisor/os/environment.h"
-#include "supervisor/os/result.h"
 
 namespace ddprun {
 

@@ -8,9 +8,9 @@
 
 #include "launcher/spec/interpreter.h"
 #include "launcher/spec/template.h"
-#include "supervisor/diagnosis/text.h"
+#include "supervisor/base/strings.h"
+#include "supervisor/base/text.h"
 #include "supervisor/os/files.h"
-#include "supervisor/os/strings.h"
 
 namespace ddprun {
 namespace {
@@ -34,7 +34,7 @@ Finding missing_target(const std::string& target, Entry kind) {
   if (target.find('\r') != std::string::npos) {
     finding.summary += ": its name holds a carriage return";
     finding.fixes = {std::string(kWindowsFix)};
-  } else if (os::trim(target).size() != target.size() || target.empty()) {
+  } else if (trim(target).size() != target.size() || target.empty()) {
     finding.summary += ": its name has stray blanks";
     finding.fixes = {"look for a blank after a backslash, or an empty variable, in the command"};
   } else if (searched && os::exists(target)) {

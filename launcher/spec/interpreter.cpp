@@ -7,8 +7,8 @@
 #include <filesystem>
 
 #include "launcher/preflight/preflight.h"
+#include "supervisor/base/strings.h"
 #include "supervisor/os/files.h"
-#include "supervisor/os/strings.h"
 
 namespace ddprun {
 namespace {
@@ -19,7 +19,7 @@ std::string folder_of(const std::string& path) { return path.substr(0, path.rfin
 
 bool is_on_path(const std::string& folder, const Environment& environment) {
   const std::string path = lookup(environment, "PATH").value_or("");
-  return std::ranges::any_of(os::split(path, ':'), [&](std::string_view entry) {
+  return std::ranges::any_of(split(path, ':'), [&](std::string_view entry) {
     std::error_code ignored;
     return std::filesystem::equivalent(entry, folder, ignored);
   });
@@ -66,7 +66,7 @@ std::vector<std::string> find_own_paths() {
 
 Result<std::string, Finding> find_interpreter(const Environment& environment,
                                               const std::vector<std::string>& own_paths) {
-  const std::string named(os::trim(lookup(environment, "PYTHON_EXEC").value_or("")));
+  const std::string named(trim(lookup(environment, "PYTHON_EXEC").value_or("")));
   if (!named.empty()) {
     if (auto path = os::find_program(named, environment)) return *path;
     return Finding{"launch-failed",

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "supervisor/diagnosis/finding.h"
+#include "supervisor/base/result.h"
+#include "supervisor/diagnosis/model/finding.h"
 #include "supervisor/os/environment.h"
-#include "supervisor/os/result.h"
 
 namespace ddprun {
 

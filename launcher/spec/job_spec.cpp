@@ -6,9 +6,9 @@
 #include <cctype>
 
 #include "launcher/spec/rank_count.h"
-#include "supervisor/diagnosis/text.h"
+#include "supervisor/base/strings.h"
+#include "supervisor/base/text.h"
 #include "supervisor/os/signals.h"
-#include "supervisor/os/strings.h"
 
 namespace ddprun {
 namespace {
@@ -43,10 +43,10 @@ std::optional<UsageError> read_compatibility(const CommandLine& line, JobSpec& s
 
 std::optional<UsageError> read_stopping(const CommandLine& line, JobSpec& spec) {
   spec.signals_text = line.text(Flag::signals_to_handle).value_or("SIGTERM,SIGINT,SIGHUP,SIGQUIT");
-  for (const auto entry : os::split(spec.signals_text, ',')) {
-    if (const auto number = os::catchable_signal(os::trim(entry))) {
+  for (const auto entry : split(spec.signals_text, ',')) {
+    if (const auto number = os::catchable_signal(trim(entry))) {
       spec.stop_signals.push_back(*number);
-    } else if (!os::trim(entry).empty()) {
+    } else if (!trim(entry).empty()) {
       spec.findings.push_back({"bad-usage",
                                Severity::warning,
                                fmt::format("--signals-to-handle: '{}' cannot be handled", entry),
@@ -57,7 +57,7 @@ std::optional<UsageError> read_stopping(const CommandLine& line, JobSpec& spec) 
   const auto inherited = lookup(spec.environment, "TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
   const bool given = line.flags.contains(Flag::shutdown_timeout);
   const auto seconds =
-      given ? line.integer(Flag::shutdown_timeout) : os::to_integer(inherited.value_or("30"));
+      given ? line.integer(Flag::shutdown_timeout) : to_integer(inherited.value_or("30"));
   if (seconds.value_or(-1) < 0) {
     if (given) return line.bad_value(Flag::shutdown_timeout, "it must be 0 or more");
     return UsageError{
@@ -156,7 +156,7 @@ std::optional<UsageError> read_devices(const CommandLine& line, JobSpec& spec) {
     spec.gpu_list_variable = "HIP_VISIBLE_DEVICES";
   const auto devices = lookup(spec.environment, spec.gpu_list_variable);
   if (spec.virtual_local_rank && devices &&
-      std::ssize(os::split(*devices, ',')) < first + spec.local_ranks) {
+      std::ssize(split(*devices, ',')) < first + spec.local_ranks) {
     spec.findings.push_back(
         {"gpu-count-mismatch",
          Severity::error,

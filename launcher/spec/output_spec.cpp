@@ -2,22 +2,22 @@
 
 #include <algorithm>
 
-#include "supervisor/os/strings.h"
+#include "supervisor/base/strings.h"
 
 namespace ddprun {
 namespace {
 
 std::optional<int> parse_streams(std::string_view text) {
-  const auto streams = os::to_integer(text);
+  const auto streams = to_integer(text);
   return streams && *streams >= 0 && *streams <= 3 ? streams : std::nullopt;
 }
 
 std::optional<StreamChoice> parse_stream_choice(std::string_view text) {
   if (const auto streams = parse_streams(text)) return StreamChoice{*streams};
   StreamChoice choice;
-  for (const auto entry : os::split(text, ',')) {
-    const auto halves = os::split(entry, ':');
-    const auto rank = os::to_integer(halves.front());
+  for (const auto entry : split(text, ',')) {
+    const auto halves = split(entry, ':');
+    const auto rank = to_integer(halves.front());
     const auto streams = parse_streams(halves.back());
     if (halves.size() != 2 || !rank || *rank < 0 || !streams) return std::nullopt;
     choice.by_local_rank[*rank] = *streams;
@@ -70,8 +70,8 @@ Result<OutputSpec, UsageError> read_output_spec(const CommandLine& line,
     *choice = *parsed;
   }
   if (const auto shown = line.text(Flag::local_ranks_filter).value_or(""); !shown.empty()) {
-    for (const auto entry : os::split(shown, ',')) {
-      const auto rank = os::to_integer(entry);
+    for (const auto entry : split(shown, ',')) {
+      const auto rank = to_integer(entry);
       if (!rank) return line.bad_value(Flag::local_ranks_filter, "give local ranks, like 0,1,2");
       spec.shown_ranks.insert(*rank);
     }

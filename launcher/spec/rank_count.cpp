@@ -6,10 +6,10 @@
 #include <algorithm>
 
 #include "launcher/preflight/preflight.h"
+#include "supervisor/base/strings.h"
 #include "supervisor/os/files.h"
 #include "supervisor/os/run_program.h"
 #include "supervisor/os/signals.h"
-#include "supervisor/os/strings.h"
 
 namespace ddprun {
 namespace {
@@ -28,7 +28,7 @@ int count_through_torch(std::string_view module, const std::string& interpreter,
   const std::string code = fmt::format("import torch; print(torch.{}.device_count())", module);
   const std::string output = os::run_programs(
       {{interpreter, {interpreter, "-c", code}, environment}}, kTorchImportDeadline)[0];
-  return os::to_integer(os::split(os::trim(output), '\n').back()).value_or(0);
+  return to_integer(split(trim(output), '\n').back()).value_or(0);
 }
 
 bool may_have_other_accelerators() {
@@ -42,7 +42,7 @@ bool may_have_other_accelerators() {
 
 Result<int> count_ranks(const std::string& value, const std::string& interpreter,
                         const Environment& environment) {
-  if (const auto number = os::to_integer<long long>(value)) {
+  if (const auto number = to_integer<long long>(value)) {
     if (*number >= 1 && *number <= kMaxRanksPerNode) return static_cast<int>(*number);
     return Error{fmt::format("a node can have 1 to {} ranks", kMaxRanksPerNode)};
   }

@@ -2,8 +2,8 @@
 
 #include <string>
 
+#include "supervisor/base/result.h"
 #include "supervisor/os/environment.h"
-#include "supervisor/os/result.h"
 
 namespace ddprun {
 

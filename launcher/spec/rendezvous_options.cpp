@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <map>
 
-#include "supervisor/os/strings.h"
+#include "supervisor/base/strings.h"
 
 namespace ddprun {
 namespace {
@@ -23,11 +23,11 @@ std::string in_quotes(std::string_view text) { return "'" + std::string(text) + 
 class ConfKeys {
  public:
   explicit ConfKeys(std::string_view text) {
-    if (os::trim(text).empty()) return;
-    for (const std::string_view pair : os::split(text, ',')) {
+    if (trim(text).empty()) return;
+    for (const std::string_view pair : split(text, ',')) {
       const size_t equals = std::min(pair.find('='), pair.size());
-      const std::string_view key = os::trim(pair.substr(0, equals));
-      const std::string_view value = os::trim(pair.substr(std::min(equals + 1, pair.size())));
+      const std::string_view key = trim(pair.substr(0, equals));
+      const std::string_view value = trim(pair.substr(std::min(equals + 1, pair.size())));
       if (key.empty() || value.empty()) {
         error = Error{"--rdzv-conf takes KEY=VALUE pairs with commas between them, not " +
                       in_quotes(pair)};
@@ -87,7 +87,7 @@ class ConfKeys {
 
 void read_keep_alive(ConfKeys& keys, rdzv::Timeouts& timeouts) {
   keys.read("keep_alive_interval", timeouts.heartbeat, 0.001);
-  const auto attempts = os::to_integer(keys.find("keep_alive_max_attempt").value_or("3"));
+  const auto attempts = to_integer(keys.find("keep_alive_max_attempt").value_or("3"));
   if (!attempts || *attempts < 1)
     return keys.reject("keep_alive_max_attempt", "a whole number above 0");
   const auto heartbeats = [&](double count) {
@@ -115,9 +115,9 @@ void read_etcd_keys(ConfKeys& keys, rdzv::EtcdOptions& etcd) {
 }  // namespace
 
 Result<NodeRange> parse_node_range(std::string_view text) {
-  const auto parts = os::split(text, ':');
-  const auto min = os::to_integer(parts.front());
-  const auto max = os::to_integer(parts.back());
+  const auto parts = split(text, ':');
+  const auto min = to_integer(parts.front());
+  const auto max = to_integer(parts.back());
   if (parts.size() > 2 || !min || !max)
     return Error{"--nnodes must be N or MIN:MAX, not " + in_quotes(text)};
   if (*min < 1 || *min > *max) {
@@ -139,13 +139,13 @@ Result<Backend> parse_backend(std::string_view name) {
 }
 
 Result<rdzv::Endpoint> parse_endpoint(std::string_view text, std::optional<uint16_t> default_port) {
-  text = os::trim(text);
+  text = trim(text);
   std::string_view host = text;
   std::optional<uint16_t> port = default_port;
   const size_t colon = text.rfind(':');
   if (colon != std::string_view::npos && !text.ends_with(']')) {
     host = text.substr(0, colon);
-    port = os::to_integer<uint16_t>(text.substr(colon + 1));
+    port = to_integer<uint16_t>(text.substr(colon + 1));
   }
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
   const bool valid_host = std::ranges::all_of(host, [](unsigned char c) {
@@ -163,8 +163,8 @@ Result<rdzv::Endpoint> parse_endpoint(std::string_view text, std::optional<uint1
 }
 
 std::optional<Error> apply_etcd_endpoints(std::string_view text, rdzv::Config& config) {
-  for (std::string_view entry : os::split(text, ',')) {
-    entry = os::trim(entry);
+  for (std::string_view entry : split(text, ',')) {
+    entry = trim(entry);
     config.etcd.tls = config.etcd.tls || entry.starts_with("https://");
     if (entry.starts_with("https://") || entry.starts_with("http://"))
       entry.remove_prefix(entry.find('/') + 2);

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "rendezvous/config.h"
-#include "supervisor/os/result.h"
+#include "rendezvous/protocol/config.h"
+#include "supervisor/base/result.h"
 
 namespace ddprun {
 

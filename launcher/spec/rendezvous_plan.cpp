@@ -5,9 +5,9 @@
 
 #include "launcher/spec/rendezvous_options.h"
 #include "launcher/spec/slurm_step.h"
-#include "rendezvous/names.h"
+#include "rendezvous/protocol/names.h"
+#include "supervisor/base/strings.h"
 #include "supervisor/os/random.h"
-#include "supervisor/os/strings.h"
 
 namespace ddprun {
 namespace {
@@ -212,7 +212,7 @@ Result<RendezvousPlan> plan_rendezvous(const RendezvousFlags& flags, const Envir
   if (config.run_id.empty()) config.run_id = std::to_string(rdzv::stable_hash(os::random_uuid()));
   config.host_name = host_name;
   config.local_addr = flags.local_addr.value_or("");
-  config.token = os::trim(lookup(environment, "DDPRUN_TOKEN").value_or(""));
+  config.token = trim(lookup(environment, "DDPRUN_TOKEN").value_or(""));
   config.share_store = lookup(environment, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE") != "1";
   if (const auto error = apply_rendezvous_conf(flags.conf.value_or(""), config)) return *error;
 

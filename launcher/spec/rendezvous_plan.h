@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "rendezvous/config.h"
-#include "supervisor/diagnosis/finding.h"
+#include "rendezvous/protocol/config.h"
+#include "supervisor/base/result.h"
+#include "supervisor/diagnosis/model/finding.h"
 #include "supervisor/os/environment.h"
-#include "supervisor/os/result.h"
 
 namespace ddprun {
 

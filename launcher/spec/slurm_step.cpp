@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "rendezvous/config.h"
-#include "rendezvous/names.h"
-#include "supervisor/os/strings.h"
+#include "rendezvous/protocol/config.h"
+#include "rendezvous/protocol/names.h"
+#include "supervisor/base/strings.h"
 
 namespace ddprun {
 namespace {
@@ -25,10 +25,10 @@ std::string slurm_variable(const Environment& environment, const std::string& na
 /// "08-10,12" as "08", "09", "10", "12". Each range has the width of its first number.
 std::optional<std::vector<std::string>> expand_ranges(std::string_view ranges) {
   std::vector<std::string> numbers;
-  for (const std::string_view range : os::split(ranges, ',')) {
-    const auto ends = os::split(range, '-');
-    const auto first = os::to_integer<uint32_t>(ends.front());
-    const auto last = os::to_integer<uint32_t>(ends.back());
+  for (const std::string_view range : split(ranges, ',')) {
+    const auto ends = split(range, '-');
+    const auto first = to_integer<uint32_t>(ends.front());
+    const auto last = to_integer<uint32_t>(ends.back());
     if (ends.size() > 2 || !first || !last || *first > *last) return std::nullopt;
     if (numbers.size() + (*last - *first) >= rdzv::kMaxNodes) return std::nullopt;
     for (uint64_t number = *first; number <= *last; ++number) {
@@ -68,7 +68,7 @@ std::optional<std::vector<std::string>> take_host_entry(std::string_view& list) 
 std::vector<uint16_t> step_ports(const Environment& environment, const std::string& step_name) {
   std::vector<uint16_t> ports;
   const auto reserved = expand_ranges(slurm_variable(environment, "STEP_RESV_PORTS"));
-  if (const auto port = reserved ? os::to_integer<uint16_t>(reserved->front()) : std::nullopt) {
+  if (const auto port = reserved ? to_integer<uint16_t>(reserved->front()) : std::nullopt) {
     ports.push_back(*port);
   }
   const uint64_t start = rdzv::stable_hash(step_name) % kStepPortCount;
@@ -79,13 +79,13 @@ std::vector<uint16_t> step_ports(const Environment& environment, const std::stri
 }
 
 void read_step_gpus(const Environment& environment, SlurmStep& step) {
-  const auto on_node = os::to_integer(slurm_variable(environment, "GPUS_ON_NODE")).value_or(0);
+  const auto on_node = to_integer(slurm_variable(environment, "GPUS_ON_NODE")).value_or(0);
   auto devices = lookup(environment, "CUDA_VISIBLE_DEVICES");
   if (!devices) devices = lookup(environment, "ROCR_VISIBLE_DEVICES");
   if (!devices) {
     step.visible_gpus = std::max(on_node, 0);
   } else if (!devices->empty() && *devices != "NoDevFiles" && *devices != "-1") {
-    step.visible_gpus = static_cast<int>(os::split(*devices, ',').size());
+    step.visible_gpus = static_cast<int>(split(*devices, ',').size());
   }
   step.own_gpus = step.visible_gpus > 0 && (step.visible_gpus < on_node ||
                                             !slurm_variable(environment, "GPUS_PER_TASK").empty());
@@ -110,12 +110,12 @@ Result<std::vector<std::string>> expand_host_list(std::string_view list) {
 Result<std::vector<int>> expand_task_counts(std::string_view counts) {
   std::vector<int> tasks;
   int64_t total = 0;
-  for (const std::string_view entry : os::split(counts, ',')) {
+  for (const std::string_view entry : split(counts, ',')) {
     const size_t open = entry.ends_with(')') ? entry.find("(x") : std::string_view::npos;
-    const auto count = os::to_integer(entry.substr(0, open));
+    const auto count = to_integer(entry.substr(0, open));
     const auto times = open == std::string_view::npos
                            ? 1
-                           : os::to_integer(entry.substr(open + 2, entry.size() - open - 3));
+                           : to_integer(entry.substr(open + 2, entry.size() - open - 3));
     total += int64_t{count.value_or(0)} * times.value_or(0);
     if (count < 1 || times < 1 || total > rdzv::kMaxNodes) {
       return Error{"'" + std::string(counts.substr(0, 200)) + "' is not a count of 1 to " +
@@ -133,7 +133,7 @@ int SlurmStep::task_index() const {
 }
 
 bool in_slurm_step(const Environment& environment) {
-  const auto step = os::to_integer<uint32_t>(slurm_variable(environment, "STEP_ID"));
+  const auto step = to_integer<uint32_t>(slurm_variable(environment, "STEP_ID"));
   // Under --pty only the first task has the user's shell, so no other will run ddprun.
   return step && *step < kFirstSpecialStep && environment.contains("SLURM_STEP_NODELIST") &&
          !environment.contains("SLURM_PTY_PORT");
@@ -145,8 +145,8 @@ Result<SlurmStep> read_slurm_step(const Environment& environment) {
   if (!nodes) return Error{"SLURM_STEP_NODELIST: " + nodes.error().message};
   auto tasks = expand_task_counts(variable("STEP_TASKS_PER_NODE"));
   if (!tasks) return Error{"SLURM_STEP_TASKS_PER_NODE: " + tasks.error().message};
-  const int node = os::to_integer(variable("NODEID")).value_or(-1);
-  const int local = os::to_integer(variable("LOCALID")).value_or(-1);
+  const int node = to_integer(variable("NODEID")).value_or(-1);
+  const int local = to_integer(variable("LOCALID")).value_or(-1);
   if (tasks->size() != nodes->size() || node < 0 || node >= std::ssize(*nodes) || local < 0 ||
       local >= (*tasks)[node]) {
     return Error{"SLURM_NODEID, SLURM_LOCALID and SLURM_STEP_TASKS_PER_NODE do not fit the " +
@@ -165,7 +165,7 @@ Result<SlurmStep> read_slurm_step(const Environment& environment) {
 
 std::optional<int> slurm_nodes_without_step(const Environment& environment) {
   if (in_slurm_step(environment)) return std::nullopt;
-  return os::to_integer(slurm_variable(environment, "JOB_NUM_NODES"));
+  return to_integer(slurm_variable(environment, "JOB_NUM_NODES"));
 }
 
 }  // namespace ddprun

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "supervisor/base/result.h"
 #include "supervisor/os/environment.h"
-#include "supervisor/os/result.h"
 
 namespace ddprun {
 

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "rendezvous/overloaded.h"
-#include "rendezvous/wire.h"
+#include "rendezvous/protocol/overloaded.h"
+#include "rendezvous/protocol/wire.h"
 
 namespace ddprun::rdzv {
 

@@ -5,7 +5,7 @@
 #include <memory>
 #include <unordered_map>
 
-#include "rendezvous/coordinator.h"
+#include "rendezvous/coordinator/coordinator.h"
 #include "rendezvous/net/link.h"
 
 namespace ddprun::rdzv {

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <utility>
 
-#include "rendezvous/names.h"
+#include "rendezvous/protocol/names.h"
 
 namespace ddprun::rdzv {
 namespace {

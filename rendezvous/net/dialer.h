@@ -8,7 +8,7 @@
 
 #include "rendezvous/net/connection.h"
 #include "rendezvous/net/resolver.h"
-#include "rendezvous/problems.h"
+#include "rendezvous/protocol/problems.h"
 
 namespace ddprun::rdzv {
 

@@ -2,10 +2,10 @@
 #include <cerrno>
 #include <utility>
 
-#include "rendezvous/names.h"
 #include "rendezvous/net/dialer.h"
 #include "rendezvous/net/finder.h"
 #include "rendezvous/net/store_host.h"
+#include "rendezvous/protocol/names.h"
 
 namespace ddprun::rdzv {
 namespace {

@@ -4,8 +4,8 @@
 #include <memory>
 #include <optional>
 
-#include "rendezvous/coordinator.h"
-#include "rendezvous/member.h"
+#include "rendezvous/coordinator/coordinator.h"
+#include "rendezvous/member/member.h"
 #include "rendezvous/net/link.h"
 #include "rendezvous/net/listener.h"
 

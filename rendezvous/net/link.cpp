@@ -6,10 +6,10 @@
 #include <random>
 #include <utility>
 
-#include "rendezvous/names.h"
-#include "rendezvous/net/tls.h"
-#include "rendezvous/problems.h"
-#include "rendezvous/wire.h"
+#include "rendezvous/net/etcd/tls.h"
+#include "rendezvous/protocol/names.h"
+#include "rendezvous/protocol/problems.h"
+#include "rendezvous/protocol/wire.h"
 
 namespace ddprun::rdzv {
 namespace {

@@ -6,7 +6,7 @@
 #include <unordered_map>
 
 #include "rendezvous/net/connection.h"
-#include "rendezvous/protocol.h"
+#include "rendezvous/protocol/protocol.h"
 
 namespace ddprun::rdzv {
 

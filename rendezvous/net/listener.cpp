@@ -8,7 +8,7 @@
 #include <cstring>
 #include <utility>
 
-#include "rendezvous/wire.h"
+#include "rendezvous/protocol/wire.h"
 
 namespace ddprun::rdzv {
 namespace {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <memory>
 
-#include "rendezvous/config.h"
+#include "rendezvous/protocol/config.h"
 
 namespace boost::asio {
 class io_context;

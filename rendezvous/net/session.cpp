@@ -4,12 +4,12 @@
 #include <random>
 #include <utility>
 
-#include "rendezvous/member.h"
+#include "rendezvous/member/member.h"
 #include "rendezvous/net/coordinator_driver.h"
 #include "rendezvous/net/finder.h"
 #include "rendezvous/net/store_host.h"
 #include "rendezvous/net/uplink.h"
-#include "rendezvous/overloaded.h"
+#include "rendezvous/protocol/overloaded.h"
 
 namespace ddprun::rdzv {
 namespace {

@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
-#include "rendezvous/config.h"
-#include "rendezvous/notice.h"
+#include "rendezvous/protocol/config.h"
+#include "rendezvous/protocol/notice.h"
 
 namespace boost::asio {
 class io_context;

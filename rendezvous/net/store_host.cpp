@@ -2,8 +2,8 @@
 
 #include <cerrno>
 
-#include "rendezvous/names.h"
-#include "rendezvous/problems.h"
+#include "rendezvous/protocol/names.h"
+#include "rendezvous/protocol/problems.h"
 
 namespace ddprun::rdzv {
 

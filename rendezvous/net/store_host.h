@@ -7,7 +7,7 @@
 
 #include "rendezvous/net/listener.h"
 #include "rendezvous/net/store_server.h"
-#include "rendezvous/protocol.h"
+#include "rendezvous/protocol/protocol.h"
 
 namespace ddprun::rdzv {
 

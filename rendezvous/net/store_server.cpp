@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "rendezvous/names.h"
+#include "rendezvous/protocol/names.h"
 
 namespace ddprun::rdzv {
 namespace {

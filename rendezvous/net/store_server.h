@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "rendezvous/net/connection.h"
-#include "rendezvous/store.h"
+#include "rendezvous/store/store.h"
 
 namespace ddprun::rdzv {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "supervisor/base/strings.h"
 #include "supervisor/os/files.h"
-#include "supervisor/os/strings.h"
 
 namespace ddprun::os {
 namespace {

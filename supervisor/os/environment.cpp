@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "supervisor/os/strings.h"
+#include "supervisor/base/strings.h"
 
 namespace ddprun::os {
 namespace {

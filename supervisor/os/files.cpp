@@ -11,6 +11,7 @@
 #include <cstdio>
 #include <cstring>
 
+#include "supervisor/base/strings.h"
 #include "supervisor/os/fd.h"
 #include "supervisor/os/random.h"
 
@@ -126,6 +127,16 @@ std::optional<FilesystemSpace> filesystem_space(const std::string& path) {
   FilesystemSpace space{info.f_blocks * info.f_frsize, info.f_bavail * info.f_frsize};
   if (info.f_files > 0) space.free_inodes = info.f_favail;
   return space;
+}
+
+std::string unescape_mount_path(std::string_view field) {
+  std::string path;
+  for (size_t at = 0; at < field.size(); ++at) {
+    const auto code = field[at] == '\\' ? to_integer(field.substr(at + 1, 3), 8) : std::nullopt;
+    path += code ? static_cast<char>(*code) : field[at];
+    if (code) at += 3;
+  }
+  return path;
 }
 
 Error errno_error(std::string_view what) {

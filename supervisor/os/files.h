@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "supervisor/os/result.h"
+#include "supervisor/base/result.h"
 
 namespace ddprun::os {
 
@@ -37,6 +37,9 @@ struct FilesystemSpace {
   std::optional<uint64_t> free_inodes;  // unset where the filesystem does not count them
 };
 std::optional<FilesystemSpace> filesystem_space(const std::string& path);
+
+/// The kernel's mount tables write blanks and backslashes in octal, as in "\040".
+std::string unescape_mount_path(std::string_view field);
 
 /// "WHAT: the text of errno".
 Error errno_error(std::string_view what);

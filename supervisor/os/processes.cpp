@@ -9,8 +9,8 @@
 #include <unordered_map>
 #include <utility>
 
+#include "supervisor/base/strings.h"
 #include "supervisor/os/files.h"
-#include "supervisor/os/strings.h"
 
 namespace ddprun::os {
 namespace {

@@ -8,8 +8,8 @@
 #include <cstring>
 #include <set>
 
+#include "supervisor/base/strings.h"
 #include "supervisor/os/files.h"
-#include "supervisor/os/strings.h"
 
 namespace ddprun::os {
 namespace {

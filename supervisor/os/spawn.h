@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "supervisor/base/result.h"
 #include "supervisor/os/environment.h"
-#include "supervisor/os/result.h"
 
 namespace ddprun::os {
 

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <set>
 
-#include "supervisor/os/strings.h"
+#include "supervisor/base/strings.h"
 
 namespace ddprun {
 namespace {
@@ -57,7 +57,7 @@ struct LogFollowers::Follower {
   void filter(size_t count) {
     std::string copies;
     std::replace(unfiltered_line.begin(), unfiltered_line.end(), '\r', '\n');
-    for (const auto text : os::split(std::string_view(unfiltered_line).substr(0, count), '\n')) {
+    for (const auto text : split(std::string_view(unfiltered_line).substr(0, count), '\n')) {
       const auto holds = [&](const auto& needle) { return text.find(needle) != text.npos; };
       if (!text.empty() && std::ranges::any_of(log.filtered->needles, holds)) {
         copies.append(log.prefix).append(text).append("\n");

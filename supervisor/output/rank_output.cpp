@@ -3,8 +3,8 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "supervisor/base/strings.h"
 #include "supervisor/os/files.h"
-#include "supervisor/os/strings.h"
 
 namespace ddprun {
 namespace {
@@ -92,7 +92,7 @@ std::optional<RankOutput::LastLine> RankOutput::last_line() const {
   if (!out_age && !err_age) return std::nullopt;
   const bool out_is_newer = out_age && (!err_age || *out_age < *err_age);
   const std::string tail = (out_is_newer ? out_ : err_).tail();
-  const std::string_view text = os::trim(tail);
+  const std::string_view text = trim(tail);
   return LastLine{std::string(text.substr(text.find_last_of("\r\n") + 1)),
                   out_is_newer ? *out_age : *err_age};
 }

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "supervisor/os/result.h"
+#include "supervisor/base/result.h"
 #include "supervisor/output/piped_stream.h"
 
 namespace ddprun {

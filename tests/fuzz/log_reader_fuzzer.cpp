@@ -1,8 +1,8 @@
 // Any bytes, as a saved log and as a live rank's output. Seed it with tests/failures/logs.
 #include <cstdlib>
 
-#include "supervisor/diagnosis/reading/log_reader.h"
-#include "supervisor/diagnosis/report.h"
+#include "supervisor/diagnosis/report/report.h"
+#include "supervisor/diagnosis/saved_log/log_reader.h"
 
 namespace {
 

@@ -2,8 +2,8 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "rendezvous/store.h"
-#include "rendezvous/wire.h"
+#include "rendezvous/protocol/wire.h"
+#include "rendezvous/store/store.h"
 
 namespace {
 

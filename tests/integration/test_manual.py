@@ -43,7 +43,7 @@ def test_every_variable_that_is_read_or_set_is_in_the_manual():
     names += re.findall(
         r'(?:lookup\([\w.]*environment_?, |environment(?:\[|\.emplace\(|\.contains\())"([A-Z_]+[A-Z])"', CODE
     )
-    names += re.findall(r'\{"([A-Z_]+)",', (ROOT / "launcher/rank_plan.cpp").read_text())
+    names += re.findall(r'\{"([A-Z_]+)",', (ROOT / "launcher/ranks/rank_plan.cpp").read_text())
     assert missing_from_manual(names) == []
 
 

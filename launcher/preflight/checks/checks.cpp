@@ -6,8 +6,8 @@
 
 #include "launcher/preflight/self_test/self_test.h"
 #include "launcher/preflight/text_search.h"
-#include "supervisor/diagnosis/text.h"
-#include "supervisor/os/strings.h"
+#include "supervisor/base/strings.h"
+#include "supervisor/base/text.h"
 
 namespace ddprun::preflight {
 namespace {
@@ -108,12 +108,8 @@ std::span<const Gpu> gpus_in_use(const HostFacts& host, const JobShape& job) {
 }
 
 bool ends_list_on_purpose(std::string_view entry) {
-  entry = os::trim(entry);
+  entry = trim(entry);
   return entry.empty() || entry == "-1" || entry == "NoDevFiles";
-}
-
-std::string counted(uint64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
 std::string gpu_label(const Gpu& gpu) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "launcher/preflight/host_facts.h"
+#include "supervisor/base/text.h"
 
 namespace ddprun::preflight {
 
@@ -47,9 +48,6 @@ std::span<const Gpu> gpus_in_use(const HostFacts& host, const JobShape& job);
 
 /// Whether this entry of CUDA_VISIBLE_DEVICES is one of the usual ways to say "no more".
 bool ends_list_on_purpose(std::string_view entry);
-
-/// "1 GPU", "2 GPUs".
-std::string counted(uint64_t count, std::string_view noun);
 
 /// "GPU 3 (NVIDIA H100, 0000:3b:00.0)".
 std::string gpu_label(const Gpu& gpu);

@@ -6,7 +6,7 @@
 #include "launcher/preflight/checks/checks.h"
 #include "launcher/preflight/probes/nvidia_api.h"
 #include "launcher/preflight/text_search.h"
-#include "supervisor/os/strings.h"
+#include "supervisor/base/strings.h"
 
 namespace ddprun::preflight {
 namespace {
@@ -29,7 +29,7 @@ bool architecture_serves(std::string_view architecture, int capability) {
   const bool is_ptx = architecture.starts_with("compute_");
   architecture.remove_prefix(architecture.find('_') + 1);
   const size_t digits = architecture.find_first_not_of("0123456789");
-  const int built_for = os::to_integer(architecture.substr(0, digits)).value_or(0);
+  const int built_for = to_integer(architecture.substr(0, digits)).value_or(0);
   if (architecture.ends_with('a')) return built_for == capability;
   return built_for <= capability && (is_ptx || built_for / 10 == capability / 10);
 }
@@ -145,7 +145,7 @@ MaybeFinding check_torch_cuda_version(const HostFacts& host, const JobShape&) {
   if (!torch || !host.driver.cuda_version || (host.visible.count == 0 && !host.hami))
     return std::nullopt;
   // Within a major, any driver serves any build.
-  const int needed = os::to_integer(os::split(torch->cuda, '.').front()).value_or(0);
+  const int needed = to_integer(split(torch->cuda, '.').front()).value_or(0);
   const int offered = *host.driver.cuda_version / 1000;
   if (needed <= offered) return std::nullopt;
   return Finding{

@@ -6,8 +6,8 @@
 #include "launcher/preflight/checks/checks.h"
 #include "launcher/preflight/probes/nvidia_api.h"
 #include "launcher/preflight/text_search.h"
-#include "supervisor/diagnosis/text.h"
-#include "supervisor/os/strings.h"
+#include "supervisor/base/strings.h"
+#include "supervisor/base/text.h"
 
 namespace ddprun::preflight {
 namespace {
@@ -17,9 +17,9 @@ using ListStop = Visibility::Stop;
 bool list_ends_by_mistake(const Visibility& visible) {
   if (visible.stop == ListStop::none) return false;
   if (!ends_list_on_purpose(visible.stop_entry)) return true;
-  const std::string_view value = os::trim(visible.value);
+  const std::string_view value = trim(visible.value);
   const bool has_gap = contains(value, ",,") || (value.size() > 1 && value.front() == ',');
-  return has_gap && os::trim(visible.stop_entry).empty();
+  return has_gap && trim(visible.stop_entry).empty();
 }
 
 std::string explain_device_list(const HostFacts& host) {
@@ -64,7 +64,7 @@ bool uses_mps(const HostFacts& host, const JobShape& job) {
 /// The launcher refuses this itself, even with the checks off.
 bool lacks_entry_per_rank(const JobShape& job) {
   const auto list = lookup(job.environment, "CUDA_VISIBLE_DEVICES");
-  return job.virtual_local_rank && list && std::ssize(os::split(*list, ',')) < job.local_ranks;
+  return job.virtual_local_rank && list && std::ssize(split(*list, ',')) < job.local_ranks;
 }
 
 /// Whether the ranks can do with fewer visible GPUs than one each.

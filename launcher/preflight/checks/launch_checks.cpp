@@ -5,8 +5,8 @@
 
 #include "launcher/preflight/checks/checks.h"
 #include "launcher/preflight/text_search.h"
-#include "supervisor/diagnosis/text.h"
-#include "supervisor/os/strings.h"
+#include "supervisor/base/strings.h"
+#include "supervisor/base/text.h"
 
 namespace ddprun::preflight {
 namespace {
@@ -51,7 +51,7 @@ bool nccl_selects(std::string_view setting, const std::string& interface) {
   if (excludes) setting.remove_prefix(1);
   const bool exact = setting.starts_with('=');
   if (exact) setting.remove_prefix(1);
-  auto names = os::split(setting, ',');
+  auto names = split(setting, ',');
   std::erase(names, std::string_view());
   const bool listed = std::ranges::any_of(names, [&](std::string_view name) {
     name = name.substr(0, name.find(':'));
@@ -94,7 +94,7 @@ MaybeFinding check_nested_launch(const HostFacts& host, const JobShape& job) {
                    {},
                    {"give ddprun the training script itself"}};
   }
-  const auto siblings = os::to_integer(lookup(job.environment, "LOCAL_WORLD_SIZE").value_or(""));
+  const auto siblings = to_integer(lookup(job.environment, "LOCAL_WORLD_SIZE").value_or(""));
   if (siblings < 2 || !job.environment.contains("TORCHELASTIC_RUN_ID")) return std::nullopt;
   return Finding{
       "nested-launch",
@@ -156,7 +156,7 @@ MaybeFinding check_nccl_interface(const HostFacts& host, const JobShape& job) {
 MaybeFinding check_gloo_interface(const HostFacts& host, const JobShape& job) {
   const std::string setting = lookup(job.environment, "GLOO_SOCKET_IFNAME").value_or("");
   if (!host.interfaces || setting.size() < 2) return std::nullopt;  // so does torch
-  for (const auto name : os::split(setting, ',')) {
+  for (const auto name : split(setting, ',')) {
     if (name.empty() || std::ranges::count(*host.interfaces, name) > 0) continue;
     return no_such_interface(host, Severity::warning, "GLOO_SOCKET_IFNAME", name);
   }

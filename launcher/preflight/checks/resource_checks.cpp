@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "launcher/preflight/checks/checks.h"
-#include "supervisor/diagnosis/text.h"
+#include "supervisor/base/text.h"
 
 namespace ddprun::preflight {
 namespace {

@@ -5,16 +5,16 @@
 
 #include <algorithm>
 
+#include "supervisor/base/strings.h"
 #include "supervisor/os/files.h"
-#include "supervisor/os/strings.h"
 
 namespace ddprun::preflight {
 namespace {
 
 std::optional<uint64_t> kfd_property(std::string_view properties, std::string_view name) {
-  for (const auto line : os::split(properties, '\n')) {
-    const auto pair = os::words(line);
-    if (pair.size() == 2 && pair[0] == name) return os::to_integer<uint64_t>(pair[1]);
+  for (const auto line : split(properties, '\n')) {
+    const auto pair = words(line);
+    if (pair.size() == 2 && pair[0] == name) return to_integer<uint64_t>(pair[1]);
   }
   return std::nullopt;
 }
@@ -25,7 +25,7 @@ std::vector<Gpu> read_rocm_gpus(const std::string& root) {
   const std::string topology = root + "/sys/class/kfd/kfd/topology/nodes";
   std::vector<int> nodes;
   for (const std::string& name : os::list_folder(topology)) {
-    if (const auto node = os::to_integer(name)) nodes.push_back(*node);
+    if (const auto node = to_integer(name)) nodes.push_back(*node);
   }
   std::ranges::sort(nodes);
 

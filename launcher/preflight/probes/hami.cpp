@@ -10,10 +10,10 @@
 #include <thread>
 
 #include "launcher/preflight/text_search.h"
-#include "supervisor/diagnosis/text.h"
+#include "supervisor/base/strings.h"
+#include "supervisor/base/text.h"
 #include "supervisor/os/files.h"
 #include "supervisor/os/processes.h"
-#include "supervisor/os/strings.h"
 
 namespace ddprun::preflight {
 namespace {
@@ -60,7 +60,7 @@ bool may_be_mapped(const std::string& path) {
   const std::string by_inode = fmt::format(" {} ", info.st_ino);
   const std::string by_path = " " + real_path(path) + "\n";
   return std::ranges::any_of(os::list_folder("/proc"), [&](const std::string& name) {
-    if (!os::to_integer(name)) return false;
+    if (!to_integer(name)) return false;
     const std::string file = "/proc/" + name + "/maps";
     const auto maps = os::read_file(file, 8 << 20);
     return maps ? contains_any(*maps, {by_inode, by_path}) : errno == EACCES || errno == EPERM;
@@ -159,7 +159,7 @@ std::optional<std::string> preloaded_libvgpu(const Environment& environment,
     }
     // The loader has searched for a bare name already, on behalf of this process.
     const std::string maps = os::read_file("/proc/self/maps").value_or("");
-    for (const auto line : os::split(maps, '\n')) {
+    for (const auto line : split(maps, '\n')) {
       if (base_name(line).starts_with(entry)) return std::string(line.substr(line.find('/')));
     }
   }
@@ -169,7 +169,7 @@ std::optional<std::string> preloaded_libvgpu(const Environment& environment,
 /// The library puts the lines of /overrideEnv into its environment before it reads any setting.
 Environment with_hami_overrides(Environment environment, const std::string& root) {
   const std::string overrides = os::read_file(root + "/overrideEnv", 64 << 10).value_or("");
-  for (const auto line : os::split(overrides, '\n')) {
+  for (const auto line : split(overrides, '\n')) {
     const size_t equals = line.find('=');
     if (equals != std::string_view::npos) {
       environment[std::string(line.substr(0, equals))] = line.substr(equals + 1);
@@ -216,12 +216,12 @@ std::string_view describe(LockState state) {
 }
 
 std::optional<uint64_t> parse_hami_quota(std::string_view text) {
-  text = os::trim(text);
+  text = trim(text);
   const size_t unit =
       text.empty() ? std::string_view::npos : std::string_view("kKmMgG").find(text.back());
   const size_t shift = unit == std::string_view::npos ? 0 : 10 * (unit / 2 + 1);
   if (shift > 0) text.remove_suffix(1);
-  const uint64_t count = os::to_integer<uint64_t>(text).value_or(0);
+  const uint64_t count = to_integer<uint64_t>(text).value_or(0);
   if (count == 0 || count > UINT64_MAX >> shift) return std::nullopt;
   return count << shift;
 }

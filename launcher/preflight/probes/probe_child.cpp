@@ -13,7 +13,7 @@
 #include <cstdlib>
 #include <thread>
 
-#include "supervisor/diagnosis/text.h"
+#include "supervisor/base/text.h"
 #include "supervisor/os/files.h"
 
 namespace ddprun::preflight {

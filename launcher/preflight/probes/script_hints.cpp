@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "launcher/preflight/text_search.h"
-#include "supervisor/os/strings.h"
+#include "supervisor/base/strings.h"
 
 namespace ddprun::preflight {
 namespace {
@@ -89,7 +89,7 @@ bool has_literal(std::string_view text, const std::string& word) {
 bool is_assigned(std::string_view text, std::string_view target) {
   for (size_t at = 0; (at = find_bytes(text, target, at)) != kNowhere;) {
     at += target.size();
-    const std::string_view rest = os::trim(text.substr(at));
+    const std::string_view rest = trim(text.substr(at));
     if (rest.starts_with('=') && !rest.starts_with("==")) return true;
   }
   return false;
@@ -101,7 +101,7 @@ bool names_launcher_variable(std::string_view text) {
 }
 
 bool is_condition(std::string_view line) {
-  line = os::trim(line);
+  line = trim(line);
   return !contains(line, "__name__") &&
          (line.starts_with("if ") || line.starts_with("elif ") || line.starts_with("else"));
 }
@@ -122,8 +122,8 @@ void find_spawn(const PythonText& python, ScriptHints& hints) {
   if (!contains_any(python.code, {"spawn(", "start_processes(", "elastic_launch("})) return;
   std::vector<std::string> names = {"elastic_launch"};
   std::vector<std::string> modules = {"mp", "multiprocessing", "torch.multiprocessing"};
-  for (const auto line : os::split(python.code, '\n')) {
-    const auto words = os::words(line);
+  for (const auto line : split(python.code, '\n')) {
+    const auto words = ddprun::words(line);
     if (words.size() < 4) continue;
     const bool from_torch = words[0] == "from" && words[1].starts_with("torch.multiprocessing");
     if (from_torch && names.size() == 1) names.insert(names.end(), {"spawn", "start_processes"});
@@ -137,14 +137,14 @@ void find_spawn(const PythonText& python, ScriptHints& hints) {
   for (const std::string& name : names) {
     const size_t at = find_call(python.code, name);
     if (at == kNowhere) continue;
-    const auto lines_up_to_call = os::split(std::string_view(python.code).substr(0, at + 1), '\n');
+    const auto lines_up_to_call = split(std::string_view(python.code).substr(0, at + 1), '\n');
     const auto asks_who_started_it = [](std::string_view line) {
       return is_condition(line) && names_launcher_variable(line);
     };
     hints.spawn_call = name;
     hints.spawn_line = static_cast<int>(lines_up_to_call.size());
     hints.spawn_is_guarded =
-        std::ranges::any_of(os::split(python.text, '\n'), asks_who_started_it) ||
+        std::ranges::any_of(split(python.text, '\n'), asks_who_started_it) ||
         (is_conditional(lines_up_to_call) && names_launcher_variable(python.text));
     return;
   }
@@ -174,9 +174,9 @@ void find_local_rank_option(const PythonText& python, ScriptHints& hints) {
 
 bool imports_torch_at_top(std::string_view code) {
   if (contains_any(code, {"sys.path", "addsitedir"})) return false;
-  return std::ranges::any_of(os::split(code, '\n'), [](std::string_view line) {
+  return std::ranges::any_of(split(code, '\n'), [](std::string_view line) {
     if (!line.starts_with("import ") && !line.starts_with("from ")) return false;
-    const std::string_view module = os::trim(line.substr(line.find(' ')));
+    const std::string_view module = trim(line.substr(line.find(' ')));
     return module.starts_with("torch") && (module.size() == 5 || !is_name_letter(module[5]));
   });
 }

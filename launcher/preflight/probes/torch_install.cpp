@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "launcher/preflight/text_search.h"
+#include "supervisor/base/strings.h"
 #include "supervisor/os/files.h"
-#include "supervisor/os/strings.h"
 
 namespace ddprun::preflight {
 namespace {
@@ -13,11 +13,11 @@ constexpr size_t kMaxSettingsBytes = 64 << 10;
 
 /// The right side of `name = value` or `name: Type = value`.
 std::optional<std::string_view> assigned_value(std::string_view text, std::string_view name) {
-  for (const auto line : os::split(text, '\n')) {
+  for (const auto line : split(text, '\n')) {
     const size_t equals = line.find('=');
     if (equals == std::string_view::npos) continue;
-    if (os::trim(line.substr(0, line.find_first_of(":="))) == name) {
-      return os::trim(line.substr(equals + 1));
+    if (trim(line.substr(0, line.find_first_of(":="))) == name) {
+      return trim(line.substr(equals + 1));
     }
   }
   return std::nullopt;
@@ -124,8 +124,8 @@ bool try_torch_folder(const std::string& folder, PythonFacts& python) {
 
 bool try_path_file(const std::string& site, const std::string& name, PythonFacts& python) {
   const std::string text = os::read_file(site + "/" + name, kMaxSettingsBytes).value_or("");
-  for (const auto raw_line : os::split(text, '\n')) {
-    const std::string line(os::trim(raw_line));
+  for (const auto raw_line : split(text, '\n')) {
+    const std::string line(trim(raw_line));
     if (line.empty() || line.starts_with('#')) continue;
     if (!line.starts_with("import ")) {
       const std::string folder = line.starts_with('/') ? line : site + "/" + line;
@@ -149,7 +149,7 @@ bool is_architecture(std::string_view word) {
   if (!word.starts_with("sm_") && !word.starts_with("compute_")) return false;
   word.remove_prefix(word.find('_') + 1);
   if (word.ends_with('a') || word.ends_with('f')) word.remove_suffix(1);
-  return word.size() >= 2 && word.size() <= 3 && os::to_integer<unsigned>(word);
+  return word.size() >= 2 && word.size() <= 3 && to_integer<unsigned>(word);
 }
 
 }  // namespace
@@ -180,7 +180,7 @@ PythonFacts inspect_python(const std::string& interpreter, const Environment& en
   };
 
   const std::string path = lookup(environment, "PYTHONPATH").value_or("");
-  for (const auto entry : os::split(path, ':')) {
+  for (const auto entry : split(path, ':')) {
     if (entry.ends_with(".zip") || entry.ends_with(".egg")) python.search_complete = false;
     if (!entry.empty() && try_path_entry(std::string(entry))) return python;
   }
@@ -202,7 +202,7 @@ std::vector<std::string> find_architectures(std::string_view library) {
   std::vector<std::string> longest;
   for (size_t at = 0; (at = find_bytes(library, "sm_", at)) != std::string_view::npos; at += 3) {
     const std::string_view rest = library.substr(at, kMaxListBytes);
-    const auto list = os::words({rest.begin(), std::ranges::find_if_not(rest, is_text)});
+    const auto list = words({rest.begin(), std::ranges::find_if_not(rest, is_text)});
     // In a real wheel the list follows other text directly. A lone word there may end a message.
     if (list.size() == 1 && at > 0 && is_text(library[at - 1])) continue;
     if (list.size() > longest.size() && std::ranges::all_of(list, is_architecture)) {

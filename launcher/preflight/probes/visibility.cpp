@@ -4,7 +4,7 @@
 #include <cctype>
 #include <set>
 
-#include "supervisor/os/strings.h"
+#include "supervisor/base/strings.h"
 
 namespace ddprun::preflight {
 namespace {
@@ -26,11 +26,11 @@ struct DeviceEntry {
 
 /// As strtoul reads it: "1gpu" is 1.
 DeviceEntry entry_by_index(std::string_view entry, const std::vector<Gpu>& gpus) {
-  entry = os::trim(entry);
+  entry = trim(entry);
   const bool negative = entry.starts_with('-');
   if (negative || entry.starts_with('+')) entry.remove_prefix(1);
   const std::string_view digits = entry.substr(0, entry.find_first_not_of("0123456789"));
-  const auto index = os::to_integer<size_t>(digits);
+  const auto index = to_integer<size_t>(digits);
   if (digits.empty() || (negative && index != 0U)) return {Stop::not_a_device};
   if (!index || *index >= gpus.size()) return {Stop::no_such_device};
   return {Stop::none, &gpus[*index], std::to_string(gpus[*index].index)};
@@ -72,7 +72,7 @@ DeviceEntry look_up_entry(std::string_view entry, std::string_view kind,
 }
 
 DeviceEntry look_up_rocr_entry(std::string_view entry, const std::vector<Gpu>& gpus) {
-  std::string text(os::trim(entry));
+  std::string text(trim(entry));
   for (char& letter : text) letter = std::tolower(static_cast<unsigned char>(letter));
   if (!text.starts_with("gpu-")) return entry_by_index(text, gpus);
   return entry_by_uuid(text.replace(0, 3, "GPU"), gpus);
@@ -82,11 +82,11 @@ Visibility apply_list(const std::vector<Gpu>& gpus, const std::string& variable,
                       const std::string& value, ListReader reader) {
   Visibility visible{.count = 0, .variable = variable, .value = value};
   std::set<std::string> seen;
-  const auto entries = os::split(value, ',');
+  const auto entries = split(value, ',');
   const auto look_up = [&](std::string_view entry) {
     if (reader == ListReader::cuda) return look_up_entry(entry, entries.front(), gpus);
     if (reader == ListReader::rocr) return look_up_rocr_entry(entry, gpus);
-    return look_up_entry(os::trim(entry), os::trim(entry), gpus);
+    return look_up_entry(trim(entry), trim(entry), gpus);
   };
   for (const std::string_view entry : entries) {
     DeviceEntry found = look_up(entry);

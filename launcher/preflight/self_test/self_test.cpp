@@ -7,7 +7,7 @@
 
 #include "launcher/preflight/checks/checks.h"
 #include "launcher/preflight/text_search.h"
-#include "supervisor/diagnosis/text.h"
+#include "supervisor/base/text.h"
 
 namespace ddprun::preflight {
 namespace {

@@ -1,6 +1,6 @@
 #include <random>
 
-#include "supervisor/diagnosis/exchange.h"
+#include "supervisor/diagnosis/model/exchange.h"
 #include "tests/unit/diagnosis/samples.h"
 
 namespace ddprun {

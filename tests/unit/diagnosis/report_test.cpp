@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
-#include "supervisor/diagnosis/exchange.h"
-#include "supervisor/diagnosis/text.h"
+#include "supervisor/base/text.h"
+#include "supervisor/diagnosis/model/exchange.h"
 #include "tests/unit/diagnosis/samples.h"
 
 namespace ddprun {

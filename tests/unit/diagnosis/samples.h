@@ -7,8 +7,8 @@
 #include <fstream>
 #include <sstream>
 
-#include "supervisor/diagnosis/reading/log_reader.h"
-#include "supervisor/diagnosis/report.h"
+#include "supervisor/diagnosis/report/report.h"
+#include "supervisor/diagnosis/saved_log/log_reader.h"
 
 namespace ddprun {
 

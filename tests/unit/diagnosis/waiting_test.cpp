@@ -1,4 +1,4 @@
-#include "supervisor/diagnosis/stacks.h"
+#include "supervisor/diagnosis/blame/stacks.h"
 #include "tests/unit/diagnosis/samples.h"
 
 namespace ddprun {

@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "rendezvous/names.h"
+#include "rendezvous/protocol/names.h"
 
 namespace ddprun {
 namespace {

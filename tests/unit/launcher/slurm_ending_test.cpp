@@ -1,4 +1,4 @@
-#include "launcher/slurm_ending.h"
+#include "launcher/job/slurm_ending.h"
 
 #include <gmock/gmock.h>
 

@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "rendezvous/coordinator.h"
-#include "rendezvous/member.h"
+#include "rendezvous/coordinator/coordinator.h"
+#include "rendezvous/member/member.h"
 
 namespace ddprun::rdzv::simulation {
 

@@ -7,7 +7,7 @@
 #include <iostream>
 #include <set>
 
-#include "rendezvous/overloaded.h"
+#include "rendezvous/protocol/overloaded.h"
 #include "tests/unit/rendezvous/cluster.h"
 
 namespace ddprun::rdzv::simulation {

@@ -1,4 +1,4 @@
-#include "rendezvous/store_decoder.h"
+#include "rendezvous/store/store_decoder.h"
 
 #include <gmock/gmock.h>
 

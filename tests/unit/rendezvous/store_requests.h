@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "rendezvous/store_decoder.h"
+#include "rendezvous/store/store_decoder.h"
 
 namespace ddprun::rdzv::requests {
 

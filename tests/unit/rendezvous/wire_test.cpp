@@ -1,9 +1,9 @@
-#include "rendezvous/wire.h"
+#include "rendezvous/protocol/wire.h"
 
 #include <gtest/gtest.h>
 
-#include "rendezvous/names.h"
-#include "rendezvous/placement.h"
+#include "rendezvous/coordinator/placement.h"
+#include "rendezvous/protocol/names.h"
 
 namespace ddprun::rdzv {
 namespace {

@@ -1,6 +1,6 @@
 #include <filesystem>
 
-#include "rendezvous/wire.h"
+#include "rendezvous/protocol/wire.h"
 #include "tests/unit/rendezvous/store_requests.h"
 #include "tests/unit/rendezvous_net/live_job.h"
 

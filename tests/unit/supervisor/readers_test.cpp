@@ -1,7 +1,7 @@
 // What the supervisor reads from ranks and from py-spy.
 #include <gtest/gtest.h>
 
-#include "supervisor/inspection.h"
+#include "supervisor/evidence/inspection.h"
 #include "supervisor/output/silence_watch.h"
 #include "supervisor/timer_file.h"
 

@@ -1,0 +1,156 @@
+// What members and their coordinator say to each other.
+//
+// A connection keeps order but may break at any byte. Nothing is acknowledged: after a break each
+// side repeats what still matters, and round numbers make a repeated message harmless.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "rendezvous/protocol/config.h"
+#include "rendezvous/protocol/notice.h"
+
+namespace ddprun::rdzv {
+
+/// Random, and never 0. A launcher that is started again is a new node.
+using NodeId = uint64_t;
+
+inline constexpr size_t kMaxFactsBytes = 1024;
+inline constexpr size_t kMaxLineBytes = 64 << 10;
+inline constexpr size_t kMaxInterfaces = 64;
+inline constexpr size_t kMaxWaitingClients = 16384;
+inline constexpr int kMaxRanksPerNode = 20'000;
+
+namespace msg {
+
+// From a member.
+
+/// The first message on every connection.
+struct Hello {
+  NodeId id = 0;
+  NodeId job = 0;  // set once the member knows the job to be under way
+  int round = 0;   // the last one it started
+  bool in_round = false;
+  bool probe = false;  // from a node 0 that only asks whether there is another
+
+  std::string run_id;
+  Backend backend = Backend::fixed;
+  int min_nodes = 1;
+  int max_nodes = 1;
+  std::string scheduler_step;
+
+  int node_rank = -1;  // -1 if not given
+  std::string host;
+  std::string role;
+  int ranks = 1;
+  std::string local_addr;
+  std::string own_address;              // its end of this connection
+  std::vector<std::string> interfaces;  // only with a token
+
+  // Not sent: the coordinator's side fills these in from the socket.
+  std::string seen_from;
+  std::string reached_at;
+};
+struct Ready {
+  int after_round = 0;
+  std::string facts;
+};
+struct StoreOpened {
+  int round = 0;
+  uint16_t port = 0;
+  bool shared = true;
+  Problem problem;  // if the port is 0
+};
+struct Fail {
+  int round = 0;
+  std::string payload;
+};
+struct Silent {
+  int round = 0;
+  bool silent = false;
+};
+struct Finish {
+  int round = 0;
+  bool succeeded = false;
+  bool leaving = false;
+  bool stopped = false;  // it was told to stop, so how its ranks ended says nothing
+  std::string payload;
+};
+struct Pong {};
+struct Bye {};
+
+// From the coordinator.
+
+struct Welcome {
+  NodeId job = 0;
+  bool under_way = false;
+  std::string host;
+  Duration silence_warning{};
+  Duration silence_limit{};
+};
+/// To node 0, before any rank starts.
+struct OpenStore {
+  int round = 0;
+  std::vector<std::string> addresses;  // of the round's nodes; only with a token
+};
+struct Start {
+  int round = 0;
+  Started started;
+};
+struct Halt {
+  int round = 0;
+  Stop stop;
+};
+struct RoundOver {
+  int round = 0;
+  Decided decided;
+};
+/// The job goes on without this node, which may join again.
+struct Dropped {
+  std::string reason;
+};
+struct Abort {
+  Problem problem;
+};
+struct Ping {};
+
+// From either.
+
+struct Refusal {
+  std::string payload;
+};
+struct Line {
+  std::string text;
+};
+struct Stalled {
+  int round = 0;
+  std::vector<Endpoint> clients;
+};
+
+}  // namespace msg
+
+/// The index is the tag on the wire: add at the end, and raise `kProtocolVersion`.
+using Message = std::variant<msg::Hello, msg::Ready, msg::StoreOpened, msg::Fail, msg::Silent,
+                             msg::Finish, msg::Pong, msg::Bye, msg::Welcome, msg::OpenStore,
+                             msg::Start, msg::Halt, msg::RoundOver, msg::Dropped, msg::Abort,
+                             msg::Ping, msg::Refusal, msg::Line, msg::Stalled>;
+
+/// What etcd keeps, so that another node can take over as coordinator.
+struct JobRecord {
+  struct Entry {
+    NodeId id = 0;
+    std::string host;
+  };
+  NodeId job = 0;
+  int round = 0;
+  int restarts = 0;
+  std::vector<Entry> roster;  // the round's nodes by rank; once it is over, those that stay
+  bool round_over = false;
+  Decided decided;
+
+  bool ended() const { return round_over && decided.next == Decided::Next::end; }
+};
+
+}  // namespace ddprun::rdzv

@@ -1,0 +1,163 @@
+// What is known about one attempt, from a live run or from a saved log. Unknown is never zero.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "supervisor/diagnosis/model/finding.h"
+
+namespace ddprun {
+
+struct Space {
+  uint64_t total_bytes = 0;
+  uint64_t free_bytes = 0;
+};
+
+struct Sender {
+  int pid = 0;
+  std::optional<unsigned> uid;
+  std::string command;  // empty if the process was gone or hidden
+};
+
+struct NativeFrame {
+  std::string library;   // a path
+  std::string function;  // demangled; empty without a symbol
+};
+
+/// The mapping that held a faulting address.
+struct FaultMapping {
+  std::string path;  // as /proc/PID/maps has it, less " (deleted)"; empty if anonymous
+  bool deleted = false;
+  uint64_t file_offset = 0;  // of the faulting address
+  std::optional<uint64_t> file_size;
+  std::optional<Space> filesystem;
+};
+
+/// A signal that killed a rank or one of its descendants, as crash capture saw it.
+struct CrashRecord {
+  int pid = 0;               // differs from the rank's for a worker or grandchild
+  std::string process_name;  // its comm, such as "pt_data_worker"
+  double at = 0;             // seconds since the attempt started
+  int signal = 0;
+  int code = 0;  // si_code; positive for a real fault
+  uint64_t address = 0;
+  uint64_t stack_pointer = 0;
+  std::optional<Sender> sender;  // set if it was sent; the process itself for abort()
+  std::optional<FaultMapping> mapping;
+  NativeFrame location;                // of the program counter
+  std::vector<NativeFrame> backtrace;  // innermost first, from the faulting frame
+  std::optional<Space> shm;            // /dev/shm at that instant
+};
+
+struct PythonFrame {
+  std::string function;
+  std::string file;
+  int line = 0;
+
+  bool operator==(const PythonFrame&) const = default;
+};
+
+/// A live process as /proc and py-spy showed it.
+struct ProcessSnapshot {
+  int pid = 0;
+  std::string name;
+  char state = '?';                // as in /proc/PID/stat
+  std::string system_call;         // such as "read"; empty if running or unknown
+  std::string waits_on;            // such as "pipe:[1234]", or a path
+  std::vector<PythonFrame> stack;  // main thread, innermost first; empty without py-spy
+};
+
+struct Testimony;
+struct Verdict;
+
+struct RankOutcome {
+  std::optional<int> rank;  // global; a log may not give it
+  std::optional<int> local_rank;
+  std::string host;
+  std::optional<int> pid;
+
+  // Neither is set for a rank that could not be killed, or whose end a log does not show.
+  std::optional<int> exit_code;
+  std::optional<int> signal;
+  bool core_dumped = false;
+  std::optional<double> ended_at;  // seconds since the attempt started
+  bool unkillable = false;         // outlived SIGKILL, in state D
+
+  /// It was alive when the launcher began to stop the ranks, so its status may be our doing.
+  bool stopped_by_launcher = false;
+  /// The launcher sent SIGABRT to get its stack, which faulthandler put at the end of the tail.
+  bool aborted_for_stack = false;
+  /// Taken just before the launcher stopped it: the rank first, then its descendants.
+  std::vector<ProcessSnapshot> snapshots;
+
+  // At most 64 KiB each. When both streams go to one place, all of it is in `stderr_tail`.
+  std::string stdout_tail;
+  std::string stderr_tail;
+  std::string error_file;  // the content of error.json, which may be anything
+  std::vector<CrashRecord> crashes;
+
+  /// In place of the tails, for a saved log, which may be too long to keep.
+  std::shared_ptr<const Testimony> testimony;
+};
+
+struct Volume {
+  std::string path;  // a mount point, or the working, log or temporary folder
+  Space space;
+  std::optional<uint64_t> free_inodes;
+};
+
+/// A signal that told a launcher to stop.
+struct Interruption {
+  int signal = 0;
+  bool from_terminal = false;
+  std::optional<Sender> sender;
+  /// "scheduler-time-limit" or "scheduler-preempted" where the scheduler showed it, else empty.
+  std::string cause_id;
+  std::vector<std::string> evidence;
+};
+
+struct NodeEvidence {
+  std::string host;
+  Platform platform = Platform::unknown;
+  std::optional<uint64_t> cgroup_oom_kills;   // since the attempt started
+  std::optional<uint64_t> machine_oom_kills;  // likewise, of every tenant
+  std::optional<uint64_t> memory_limit_bytes;
+  std::optional<uint64_t> memory_peak_bytes;
+  std::optional<Space> shm_at_peak;  // sampled, so the true peak may be higher
+  std::optional<uint64_t> descriptor_limit;
+  std::vector<Volume> volumes;          // those the job is known to use, and any that is full
+  std::vector<std::string> kernel_log;  // OOM and NVRM lines since the attempt started
+  std::optional<int> visible_gpus;
+  std::string interpreter;
+  bool crash_capture = false;
+  std::string log_folder;  // set if the ranks' output went to files there
+  std::optional<Interruption> interruption;
+  std::vector<std::string> flight_recorder_dumps;
+};
+
+struct Evidence {
+  std::vector<RankOutcome> ranks;
+  std::vector<NodeEvidence> nodes;
+  /// From the checks, and from the run: an error such as `node-lost` or `watchdog-timeout` is
+  /// something the launcher itself saw end the attempt.
+  std::vector<Finding> findings;
+  /// Set when --hang-timeout ended the attempt: for how many seconds no rank made progress.
+  std::optional<double> silent_for;
+
+  /// Set for a saved log. Ranks that are not listed may then exist, and an entry with no rank,
+  /// local rank or pid holds what could not be traced to any one.
+  struct SavedLog {
+    bool shows_launcher = false;
+    bool counts_per_node = false;   // mp.spawn or Paddle gave a process's number
+    bool shows_death = false;       // some process is reported to have failed
+    bool replaces_earlier = false;  // launches before the one that failed last were left out
+    bool is_outlived = false;       // a launch follows that may be another node's or a later run
+    std::shared_ptr<const Verdict> printed_verdict;  // by the ddprun that ran the job
+  };
+  std::optional<SavedLog> saved_log;
+};
+
+}  // namespace ddprun

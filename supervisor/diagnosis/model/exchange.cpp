@@ -1,0 +1,110 @@
+#include "supervisor/diagnosis/model/exchange.h"
+
+#include <iterator>
+
+#include "supervisor/base/json.h"
+
+namespace ddprun {
+
+BOOST_DESCRIBE_ENUM(Platform, unknown, bare, docker, kubernetes, slurm)
+BOOST_DESCRIBE_STRUCT(Space, (), (total_bytes, free_bytes))
+BOOST_DESCRIBE_STRUCT(Sender, (), (pid, uid, command))
+BOOST_DESCRIBE_STRUCT(NativeFrame, (), (library, function))
+BOOST_DESCRIBE_STRUCT(FaultMapping, (), (path, deleted, file_offset, file_size, filesystem))
+BOOST_DESCRIBE_STRUCT(CrashRecord, (),
+                      (pid, process_name, at, signal, code, address, stack_pointer, sender, mapping,
+                       location, backtrace, shm))
+BOOST_DESCRIBE_STRUCT(PythonFrame, (), (function, file, line))
+BOOST_DESCRIBE_STRUCT(ProcessSnapshot, (), (pid, name, state, system_call, waits_on, stack))
+BOOST_DESCRIBE_STRUCT(RankOutcome, (),
+                      (rank, local_rank, host, pid, exit_code, signal, core_dumped, ended_at,
+                       unkillable, stopped_by_launcher, aborted_for_stack, snapshots, stdout_tail,
+                       stderr_tail, error_file, crashes))
+BOOST_DESCRIBE_STRUCT(Volume, (), (path, space, free_inodes))
+BOOST_DESCRIBE_STRUCT(Interruption, (), (signal, from_terminal, sender, cause_id, evidence))
+BOOST_DESCRIBE_STRUCT(NodeEvidence, (),
+                      (host, platform, cgroup_oom_kills, machine_oom_kills, memory_limit_bytes,
+                       memory_peak_bytes, shm_at_peak, descriptor_limit, volumes, kernel_log,
+                       visible_gpus, interpreter, crash_capture, log_folder, interruption,
+                       flight_recorder_dumps))
+BOOST_DESCRIBE_STRUCT(Evidence, (), (ranks, nodes, findings, silent_for))
+
+namespace {
+
+/// Keeps the end, from the start of a line where there is one.
+void keep_end(std::string& tail, size_t bytes) {
+  if (tail.size() <= bytes) return;
+  const size_t start = tail.size() - bytes;
+  const size_t line = tail.find('\n', start);
+  tail.erase(0, line != std::string::npos && line + 1 < tail.size() ? line + 1 : start);
+}
+
+template <typename T>
+void keep_first(std::vector<T>& items, size_t count) {
+  if (items.size() > count) items.resize(count);
+}
+
+void shorten(Evidence& evidence, size_t tail_bytes) {
+  const size_t items = tail_bytes / 128;
+  for (RankOutcome& rank : evidence.ranks) {
+    keep_end(rank.stderr_tail, tail_bytes);
+    keep_end(rank.stdout_tail, tail_bytes / 2);
+    if (rank.error_file.size() > tail_bytes) rank.error_file.clear();
+    keep_first(rank.snapshots, items + 1);
+    keep_first(rank.crashes, items + 1);
+    for (ProcessSnapshot& process : rank.snapshots) keep_first(process.stack, items);
+    for (CrashRecord& crash : rank.crashes) keep_first(crash.backtrace, items);
+  }
+  for (NodeEvidence& node : evidence.nodes) keep_first(node.kernel_log, items);
+}
+
+template <typename T>
+void append_all(std::vector<T>& into, std::vector<T>& from) {
+  into.insert(into.end(), std::make_move_iterator(from.begin()),
+              std::make_move_iterator(from.end()));
+}
+
+}  // namespace
+
+std::string encode_evidence(const Evidence& evidence, size_t max_bytes) {
+  std::string encoded = codec::dump(codec::write(evidence), -1);
+  if (encoded.size() <= max_bytes) return encoded;
+
+  Evidence shorter = evidence;
+  size_t tail_bytes =
+      std::min<size_t>(64 << 10, max_bytes / std::max<size_t>(evidence.ranks.size(), 1));
+  for (;; tail_bytes /= 2) {
+    shorten(shorter, tail_bytes);
+    encoded = codec::dump(codec::write(shorter), -1);
+    if (encoded.size() <= max_bytes) return encoded;
+    if (tail_bytes == 0) break;
+  }
+  // Last, ranks go: first those that say least about the failure.
+  std::stable_partition(shorter.ranks.begin(), shorter.ranks.end(), [](const RankOutcome& rank) {
+    return !rank.stopped_by_launcher && rank.exit_code != 0;
+  });
+  while (encoded.size() > max_bytes && !shorter.ranks.empty()) {
+    shorter.ranks.resize(shorter.ranks.size() / 2);
+    encoded = codec::dump(codec::write(shorter), -1);
+  }
+  return encoded.size() <= max_bytes ? encoded : "{}";
+}
+
+std::optional<Evidence> decode_evidence(std::string_view encoded) {
+  try {
+    Evidence evidence;
+    codec::read(codec::parse(encoded), evidence, "");
+    return evidence;
+  } catch (const codec::BadField&) {
+    return std::nullopt;
+  }
+}
+
+void merge_evidence(Evidence& into, Evidence from) {
+  append_all(into.ranks, from.ranks);
+  append_all(into.nodes, from.nodes);
+  append_all(into.findings, from.findings);
+  into.silent_for = std::max(into.silent_for, from.silent_for);
+}
+
+}  // namespace ddprun

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "supervisor/diagnosis/blame/diagnose.h"
+
+namespace ddprun {
+
+/// Stands for the root cause's host in JSON, where that must not be empty.
+constexpr const char* kUnknownHost = "unknown";
+
+enum class Outcome { succeeded, failed, refused, interrupted };
+
+struct RankSummary {
+  std::optional<int> rank;
+  std::optional<int> local_rank;
+  std::string host;
+  std::optional<int> pid;
+  std::optional<int> exit_code;
+  std::optional<int> signal;
+  bool stopped_by_launcher = false;
+};
+
+/// An attempt before the last.
+struct AttemptSummary {
+  int attempt = 0;
+  std::string id;
+  std::optional<int> rank;
+  std::string summary;
+};
+
+struct Report {
+  Outcome outcome = Outcome::succeeded;
+  int exit_code = 0;
+  std::optional<Verdict> root_cause;
+  std::vector<Finding> findings;
+  std::vector<RankSummary> ranks;
+  std::vector<AttemptSummary> attempts;
+};
+
+/// Diagnoses an attempt that ran, and sets the outcome and exit code to match.
+Report make_report(const Evidence& evidence);
+
+std::string report_to_json(const Report& report);
+
+struct ParsedReport {
+  std::optional<Report> report;
+  std::string problem;  // why there is none
+};
+ParsedReport report_from_json(std::string_view json);
+
+/// A report that `report_from_json` accepts, with the keys that this release does not know kept.
+std::string reformat_report_json(std::string_view json);
+
+/// One screen, ending in a newline. Empty for a report without a root cause.
+std::string report_to_text(const Report& report, bool colour);
+
+/// Two or three lines, ending in a newline.
+std::string finding_to_text(const Finding& finding, bool colour);
+
+}  // namespace ddprun

@@ -1,0 +1,140 @@
+#include "supervisor/diagnosis/scan/episode.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "supervisor/diagnosis/scan/scan.h"
+
+namespace ddprun {
+namespace {
+
+constexpr size_t kMaxTracebackFrames = 40;
+constexpr size_t kMaxLinks = 4;
+constexpr size_t kMaxCluesPerLink = 6;
+
+bool is_complaint(const Clue& clue) {
+  return clue.force == Force::lost_peer || clue.force == Force::timed_out ||
+         clue.force == Force::transport || clue.force == Force::stop;
+}
+
+/// The same words mean different things in different places. False if they mean nothing here.
+bool reconsider_in(const std::vector<PythonFrame>& frames, Clue& clue) {
+  const auto passes_through = [&](std::initializer_list<std::string_view> places) {
+    return std::any_of(frames.begin(), frames.end(), [&](const PythonFrame& frame) {
+      return scan::contains_any(frame.file, places) || scan::is_one_of(frame.function, places);
+    });
+  };
+  if (clue.cause->id == "disk-full" && passes_through({"multiprocessing/synchronize.py"})) {
+    clue.cause = find_cause("shm-exhausted");  // where Python keeps its locks
+  } else if (clue.cause->id == "rendezvous-timeout" && clue.force == Force::wrapper) {
+    if (passes_through({"num_nodes_waiting", "_exit_barrier"})) {  // the job had long started
+      clue.cause = find_cause("peer-lost");
+      clue.force = Force::lost_peer;
+    } else if (passes_through({"_assign_worker_ranks", "_create_c10d_store", "next_rendezvous"}) &&
+               scan::contains(clue.quote, "imeout")) {
+      clue.force = Force::transport;
+    }
+  }
+  // A download can fail to resolve a name too.
+  return !scan::contains(clue.quote, "gaierror") || frames.empty() ||
+         passes_through({"torch/distributed/"});
+}
+
+}  // namespace
+
+void Episode::start_link() {
+  expects_link_ = false;
+  raised_ = false;
+  handled_frames_ = std::exchange(frames_, {});
+}
+
+std::vector<PythonFrame> Episode::stack_before_handler() const {
+  if (handled_frames_.empty() || !is_library_file(handled_frames_[0].file)) return stack();
+  // A handled exception's traceback starts at the function that caught it.
+  const auto handler = std::find_if(frames_.begin(), frames_.end(), [&](const PythonFrame& frame) {
+    return frame.file == handled_frames_[0].file && frame.function == handled_frames_[0].function;
+  });
+  if (handler == frames_.end()) return stack();
+  std::vector<PythonFrame> joined(handled_frames_.rbegin(), handled_frames_.rend());
+  joined.insert(joined.end(), std::make_reverse_iterator(handler), frames_.rend());
+  return joined;
+}
+
+void Episode::add_frame(PythonFrame frame) {
+  // Markdown takes "<module>" for a tag, which leaves no name.
+  // Packages often log the failure of an optional import from their own top level.
+  const bool in_script =
+      scan::is_one_of(frame.function, {"<module>", ""}) && !is_library_file(frame.file);
+  from_top_ |= frames_.empty() && (in_script || frame.function == "_run_module_as_main");
+  if (frames_.size() == kMaxTracebackFrames)
+    frames_.erase(frames_.begin() + kMaxTracebackFrames / 2);
+  frames_.push_back(std::move(frame));
+}
+
+void Episode::add_exception(Clue exception) {
+  const std::vector<PythonFrame> frames = stack();
+  if (const PythonFrame* frame = user_frame(frames)) exception.place = format_frame(*frame);
+  // A spawned child reads its work from its parent, and gets too little if the parent is gone.
+  if (!frames.empty() && frames[0].function == "_main" &&
+      frames[0].file.ends_with("multiprocessing/spawn.py") &&
+      scan::contains_any(exception.quote, {"data was truncated", "Ran out of input"})) {
+    exception.exception = ExceptionKind::vague;
+  }
+  if (links_.size() == kMaxLinks) links_.pop_back();
+  links_.push_back({std::move(exception)});
+  raised_ = true;
+}
+
+void Episode::add_clue(Clue clue, bool in_headline) {
+  if (!reconsider_in(frames_, clue)) return;
+  Link& link = links_.back();
+  link.recognised |= in_headline && clue.force > Force::faint;
+  clue.place = link.exception.place;
+  if (link.clues.size() < kMaxCluesPerLink) link.clues.push_back(std::move(clue));
+}
+
+Standing Episode::standing() const {
+  if (from_top_) return Standing::fatal;
+  if (handled_) return Standing::handled;
+  // Without its header it was cut from a longer log, or torn by another rank's.
+  return has_header_ ? Standing::logged : Standing::fatal;
+}
+
+std::vector<Clue> Episode::conclude() && {
+  const auto is_own_error = [](const Link& link) {
+    return !link.recognised && link.exception.exception == ExceptionKind::clear;
+  };
+  std::vector<Clue> clues;
+  const Link* shown = nullptr;  // the exception to report if no pattern says more
+  bool complained = false;
+  for (const Link& link : links_) {
+    // Whichever came first, a rank's own error or its complaint of a peer, brought on the other.
+    const bool failed_before = shown && is_own_error(*shown);
+    for (Clue clue : link.clues) {
+      if (failed_before && is_complaint(clue) && clue.force != Force::stop) continue;
+      complained |= is_complaint(clue) && link.recognised;
+      clue.reraised = &link != &links_.back() && is_own_error(links_.back());
+      // A script that does without an import may then fail in its other path.
+      if (clue.reraised && is_failed_import(clue) &&
+          !scan::contains_any(links_.back().exception.quote,
+                              {"mport", "nstall", "odule", "ackage", "load", "ibrar", "require"})) {
+        continue;
+      }
+      clues.push_back(std::move(clue));
+    }
+    if (link.recognised || complained) continue;
+    if (!shown || link.exception.exception <= shown->exception.exception) shown = &link;
+  }
+  const bool explained = std::any_of(clues.begin(), clues.end(),
+                                     [](const Clue& clue) { return clue.force > Force::faint; });
+  if (shown && (is_own_error(*shown) ? !complained : !explained)) {
+    clues.push_back(shown->exception);
+  }
+  for (Clue& clue : clues) {
+    clue.standing = standing();
+    clue.from_top = from_top_ && !handled_;
+  }
+  return clues;
+}
+
+}  // namespace ddprun

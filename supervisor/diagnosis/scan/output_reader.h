@@ -1,0 +1,80 @@
+// Turns the lines of one speaker into a Testimony.
+#pragma once
+
+#include <optional>
+
+#include "supervisor/diagnosis/saved_log/prefixes.h"
+#include "supervisor/diagnosis/scan/episode.h"
+#include "supervisor/diagnosis/scan/testimony.h"
+#include "supervisor/diagnosis/scan/vocabulary.h"
+
+namespace ddprun {
+
+inline constexpr size_t kQuoteBytes = 320;
+inline constexpr size_t kShortLineBytes = 600;  // a longer one may be many lines run together
+
+/// As much of `text` from `begin` as a report quotes.
+std::string quote_from(std::string_view text, size_t begin);
+
+/// A line without its prefixes, and the phrases found in it.
+struct ScannedLine {
+  std::string_view text;  // see PhraseScanner::text
+  size_t start = 0;
+  const std::vector<PhraseHit>& hits;
+  bool from_torch_hook = false;
+
+  std::string_view own_text() const { return text.substr(start); }
+};
+
+ScannedLine scan_line(PhraseScanner& scanner, const Utterance& utterance);
+
+class OutputReader {
+ public:
+  /// `now` is shared by the speakers of one stream; each line moves it on.
+  void read(const ScannedLine& line, Moment& now);
+  void forget_before(uint64_t line);
+  Testimony finish(const Moment& now) &&;
+
+ private:
+  static constexpr int kMessageLines = 6;  // how far an exception's message is followed
+
+  /// What is known so far about the line being read.
+  struct LineState {
+    const ScannedLine& line;
+    const Moment& now;
+    bool handled = false;  // inside a warning
+    bool eventful = false;
+    bool progress = false;
+    bool lists_modules = false;
+    std::optional<size_t> exception_at;
+  };
+
+  // output_reader_python.cpp
+  bool is_source_code(std::string_view text, bool after_frame) const;
+  void end_python_warning(const Moment& now);
+  void read_python(LineState& state, size_t from, size_t to);
+  void read_frame(PythonFrame frame, const LineState& state);
+  void read_exception(LineState& state, size_t at);
+  void start_traceback(const LineState& state);
+  void close_episode();
+
+  void read_marker(LineState& state, Marker marker, const PhraseHit& hit);
+  void read_death(LineState& state, const PhraseHit& hit, int signal, std::string_view child);
+  void add_clue(LineState& state, const PhraseHit& hit, Clue clue);
+  void keep(Clue clue);
+
+  Testimony testimony_;
+  std::optional<Episode> episode_;
+  uint64_t episodes_ = 0;
+  int lines_since_exception_ = 0;
+  bool message_follows_ = false;  // the exception's line stopped at a colon
+  bool after_frame_ = false;
+  bool after_warning_ = false;
+  bool next_is_uncaught_ = false;
+  enum class Dump { none, collecting, skipping } dump_ = Dump::none;
+  bool has_crashed_thread_ = false;
+  bool dumped_by_abort_ = false;
+  uint64_t chatter_at_stack_ = 0;
+};
+
+}  // namespace ddprun

@@ -1,0 +1,113 @@
+#include "supervisor/evidence/crash_listener.h"
+
+#include <cxxabi.h>
+#include <sys/socket.h>
+
+#include <cstring>
+#include <memory>
+
+#include "supervisor/base/strings.h"
+#include "supervisor/capture/record.h"
+#include "supervisor/os/processes.h"
+#include "supervisor/os/random.h"
+#include "supervisor/os/sockets.h"
+
+namespace ddprun {
+namespace {
+
+constexpr int kMaxRecordsPerWake = 1024;
+
+template <size_t N>
+std::string_view field_text(const char (&field)[N]) {
+  return {field, ::strnlen(field, N)};
+}
+
+std::string demangled(const std::string& symbol) {
+  if (!symbol.starts_with("_Z")) return symbol;
+  const std::unique_ptr<char, void (*)(void*)> name(
+      abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr), std::free);
+  return name ? name.get() : symbol;
+}
+
+std::optional<Space> space_from(const capture::Room& room) {
+  if (room.total_bytes < 0 || room.free_bytes < 0) return std::nullopt;
+  return Space{static_cast<uint64_t>(room.total_bytes), static_cast<uint64_t>(room.free_bytes)};
+}
+
+FaultMapping mapping_from(const capture::Record& raw) {
+  constexpr std::string_view kDeleted = " (deleted)";
+  std::string_view path = field_text(raw.mapping);
+  const bool deleted = path.ends_with(kDeleted);
+  if (deleted) path.remove_suffix(kDeleted.size());
+  FaultMapping mapping{std::string(path), deleted, raw.file_offset};
+  if (raw.file_size >= 0) mapping.file_size = raw.file_size;
+  mapping.filesystem = space_from(raw.filesystem);
+  return mapping;
+}
+
+CrashRecord crash_from(const capture::Record& raw) {
+  CrashRecord crash{.pid = raw.pid,
+                    .process_name = std::string(trim(field_text(raw.process_name))),
+                    .signal = raw.fault.signal,
+                    .code = raw.fault.code,
+                    .address = raw.fault.address,
+                    .stack_pointer = raw.fault.stack_pointer,
+                    .location = {std::string(field_text(raw.library)), ""},
+                    .shm = space_from(raw.shm)};
+  if (raw.fault.code <= 0) {
+    crash.sender = identify_sender(raw.fault.sender_pid, raw.fault.sender_uid);
+  }
+  if (raw.address_is_mapped != 0) crash.mapping = mapping_from(raw);
+  auto lines = split(field_text(raw.backtrace), '\n');
+  lines.pop_back();  // empty, or cut short
+  for (const auto line : lines) {
+    const auto fields = split(line, '\t');
+    crash.backtrace.push_back({std::string(fields.front()), demangled(std::string(fields.back()))});
+  }
+  if (!crash.backtrace.empty()) crash.location.function = crash.backtrace.front().function;
+  return crash;
+}
+
+bool sent_by_our_user(msghdr& message) {
+  const cmsghdr* header = CMSG_FIRSTHDR(&message);
+  if (header == nullptr || header->cmsg_type != SCM_CREDENTIALS) return false;
+  ucred sender{};
+  std::memcpy(&sender, CMSG_DATA(header), sizeof sender);
+  return sender.uid == ::getuid() || sender.uid == ::geteuid();
+}
+
+}  // namespace
+
+CrashListener::CrashListener(os::EventLoop& loop, std::function<void(ReceivedCrash)> on_crash)
+    : on_crash_(std::move(on_crash)) {
+  const std::string name = "ddprun-crash-" + os::random_name(16);
+  os::Fd socket = os::bind_abstract(name, SOCK_DGRAM);
+  const int on = 1;
+  if (!socket || ::setsockopt(socket.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on) != 0) return;
+  name_ = name;
+  watch_.emplace(loop, std::move(socket), [this] { read_pending(); });
+}
+
+void CrashListener::read_pending() {
+  for (int i = 0; watch_ && i < kMaxRecordsPerWake; ++i) {
+    capture::Record raw;
+    iovec data{&raw, sizeof raw};
+    alignas(cmsghdr) char control[CMSG_SPACE(sizeof(ucred))];
+    msghdr message{.msg_iov = &data,
+                   .msg_iovlen = 1,
+                   .msg_control = control,
+                   .msg_controllen = sizeof control};
+    const ssize_t size = ::recvmsg(watch_->fd(), &message, MSG_CMSG_CLOEXEC);
+    if (size < 0) return;
+    if (size == sizeof raw && sent_by_our_user(message)) {
+      on_crash_({crash_from(raw), raw.session, raw.local_rank});
+    }
+  }
+}
+
+Sender identify_sender(int pid, unsigned uid) {
+  const auto process = pid > 0 ? os::read_process(pid) : std::nullopt;
+  return {pid, uid, process ? process->name : ""};
+}
+
+}  // namespace ddprun

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "supervisor/diagnosis/model/evidence.h"
+#include "supervisor/os/event_loop.h"
+
+namespace ddprun {
+
+struct ReceivedCrash {
+  CrashRecord record;
+  int session = 0;
+  int local_rank = -1;  // as the process's environment had it, or -1
+};
+
+/// Receives what the capture library sends. A process may be reported more than once, each time
+/// with more detail.
+class CrashListener {
+ public:
+  CrashListener(os::EventLoop& loop, std::function<void(ReceivedCrash)> on_crash);
+
+  /// Empty if no socket could be made.
+  const std::string& socket_name() const { return name_; }
+
+  /// Delivers what has arrived, without waiting for the loop.
+  void read_pending();
+
+ private:
+  std::function<void(ReceivedCrash)> on_crash_;
+  std::string name_;
+  std::optional<os::ReadWatch> watch_;
+};
+
+/// Who a pid is, while it is still there to be asked.
+Sender identify_sender(int pid, unsigned uid);
+
+}  // namespace ddprun

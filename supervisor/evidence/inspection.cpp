@@ -1,0 +1,104 @@
+#include "supervisor/evidence/inspection.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "supervisor/os/run_program.h"
+
+namespace ddprun {
+namespace {
+
+constexpr size_t kMaxProcessesPerRank = 16;
+constexpr size_t kMaxStackFrames = 100;
+
+const nlohmann::json* main_thread_of(const nlohmann::json& threads) {
+  for (const auto& thread : threads) {
+    if (thread.at("os_thread_id") == thread.at("pid") || thread.at("thread_name") == "MainThread") {
+      return &thread;
+    }
+  }
+  return threads.empty() ? nullptr : &threads.back();  // Python lists the oldest thread last
+}
+
+}  // namespace
+
+std::vector<ProcessSnapshot> snapshot_rank(pid_t rank, const std::vector<os::ProcessInfo>& all) {
+  auto family = os::with_descendants(all, [&](const auto& process) { return process.pid == rank; });
+  if (family.size() > kMaxProcessesPerRank) family.resize(kMaxProcessesPerRank);
+  const auto python =
+      std::ranges::find_if(family, [](const auto& process) { return os::is_python(process.pid); });
+  if (python != family.end()) family.erase(family.begin(), python);
+  std::vector<ProcessSnapshot> snapshots;
+  for (const os::ProcessInfo& process : family) {
+    auto [call, file] = os::read_blocked_call(process.pid);
+    snapshots.push_back({process.pid, process.name, process.state, call, file});
+  }
+  return snapshots;
+}
+
+std::optional<std::string> find_py_spy(const std::string& interpreter,
+                                       const Environment& environment) {
+  if (const size_t slash = interpreter.rfind('/'); slash != std::string::npos) {
+    if (auto beside = os::find_program(interpreter.substr(0, slash) + "/py-spy", environment)) {
+      return beside;
+    }
+  }
+  return os::find_program("py-spy", environment);
+}
+
+std::vector<std::string> dump_stacks(const std::string& py_spy, const std::vector<pid_t>& pids,
+                                     const Environment& environment,
+                                     std::chrono::milliseconds deadline) {
+  const auto end = std::chrono::steady_clock::now() + deadline;
+  std::vector<std::string> dumps(pids.size());
+  // Not pausing the rank can never disturb it, but may catch a busy one mid-change; so try again.
+  for (int tries = 0; tries < 3; ++tries) {
+    std::vector<size_t> missing;
+    std::vector<os::Command> commands;
+    for (size_t i = 0; i < pids.size(); ++i) {
+      if (!dumps[i].empty() || !os::is_python(pids[i])) continue;
+      missing.push_back(i);
+      commands.push_back(
+          {py_spy,
+           {"py-spy", "dump", "--nonblocking", "--json", "--pid", std::to_string(pids[i])},
+           environment});
+    }
+    const auto left = end - std::chrono::steady_clock::now();
+    auto outputs = os::run_programs(commands, std::chrono::ceil<std::chrono::milliseconds>(left));
+    for (size_t i = 0; i < missing.size(); ++i) dumps[missing[i]] = std::move(outputs[i]);
+  }
+  return dumps;
+}
+
+void add_stacks(std::vector<RankOutcome>& ranks, const std::string& py_spy,
+                const Environment& environment) {
+  std::vector<pid_t> pids;
+  for (const RankOutcome& rank : ranks) {
+    for (const ProcessSnapshot& process : rank.snapshots) pids.push_back(process.pid);
+  }
+  const auto dumps = dump_stacks(py_spy, pids, environment, std::chrono::seconds(10));
+  auto dump = dumps.begin();
+  for (RankOutcome& rank : ranks) {
+    for (ProcessSnapshot& process : rank.snapshots) process.stack = parse_stack_dump(*dump++);
+  }
+}
+
+std::vector<PythonFrame> parse_stack_dump(std::string_view dump) {
+  std::vector<PythonFrame> stack;
+  try {
+    const auto threads = nlohmann::json::parse(dump);
+    const auto* thread = main_thread_of(threads);
+    if (thread == nullptr) return stack;
+    for (const auto& frame : thread->at("frames")) {
+      if (stack.size() == kMaxStackFrames) break;
+      // From Python 3.11 py-spy gives "Class.method", where tracebacks give "method".
+      const std::string name = frame.at("name");
+      stack.push_back({name.substr(name.rfind('.') + 1), frame.at("filename"), frame.at("line")});
+    }
+  } catch (const nlohmann::json::exception&) {
+    stack.clear();
+  }
+  return stack;
+}
+
+}  // namespace ddprun

@@ -1,0 +1,35 @@
+// Looking into live ranks without harming them.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "supervisor/diagnosis/model/evidence.h"
+#include "supervisor/os/environment.h"
+#include "supervisor/os/processes.h"
+
+namespace ddprun {
+
+/// The rank and its descendants as /proc shows them, the rank first and at most 16 in all.
+/// Where the rank is a wrapper such as a shell, the Python process under it comes first.
+std::vector<ProcessSnapshot> snapshot_rank(pid_t rank, const std::vector<os::ProcessInfo>& all);
+
+/// py-spy, from beside the interpreter or on PATH.
+std::optional<std::string> find_py_spy(const std::string& interpreter,
+                                       const Environment& environment);
+
+/// py-spy's dump of each process, empty where it failed. Blocks for up to `deadline`.
+std::vector<std::string> dump_stacks(const std::string& py_spy, const std::vector<pid_t>& pids,
+                                     const Environment& environment,
+                                     std::chrono::milliseconds deadline);
+
+/// Fills in the stacks of these ranks' snapshots. Blocks for up to ten seconds.
+void add_stacks(std::vector<RankOutcome>& ranks, const std::string& py_spy,
+                const Environment& environment);
+
+/// The main thread's frames in such a dump, innermost first.
+std::vector<PythonFrame> parse_stack_dump(std::string_view dump);
+
+}  // namespace ddprun
