@@ -1,7 +1,7 @@
-# One program per module, linked against that module alone.
+# One program per module, linked against that module alone. Its folders mirror those of the module.
 add_custom_target(unit_tests)
-foreach(module diagnosis os supervisor rendezvous rendezvous_net preflight launcher)
-  file(GLOB sources CONFIGURE_DEPENDS unit/${module}/*.cpp)
+foreach(module base diagnosis os supervisor rendezvous rendezvous_net preflight launcher)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS unit/${module}/*.cpp)
   if(sources)
     add_executable(${module}_test ${sources})
     target_link_libraries(${module}_test ${module} GTest::gmock_main)
