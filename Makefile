@@ -12,7 +12,7 @@ endef
 export PATH := $(PATH):/usr/sbin:/sbin
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all demo unit test test-gpu test-frameworks test-newest-torch test-packaging lint bench dist clean with-tests
+.PHONY: all demo unit test test-slow test-gpu test-frameworks test-newest-torch test-packaging lint bench dist clean with-tests
 
 all:
 	@$(SETUP) build
@@ -32,8 +32,12 @@ unit: with-tests
 
 test: unit
 	@$(SETUP) test
-	$(PYTEST) -n 4 -m 'not frameworks and not packaging'
+	$(PYTEST) -n 4 -m 'not frameworks and not packaging and not slow'
 	$(suites)
+
+test-slow: with-tests
+	@$(SETUP) test
+	$(PYTEST) -n 2 -m slow
 
 test-gpu: with-tests
 	@$(SETUP) test
