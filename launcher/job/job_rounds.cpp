@@ -4,6 +4,7 @@
 
 #include "launcher/job/job.h"
 #include "launcher/job/job_verdict.h"
+#include "launcher/job/rendezvous_words.h"
 #include "launcher/job/stalled_start.h"
 #include "launcher/ranks/log_folder.h"
 #include "launcher/ranks/rank_plan.h"
@@ -226,7 +227,7 @@ void Job::on(const rdzv::Failed& failed) {
   end_with(report);
 }
 
-void Job::on(const rdzv::Say& say) { messages_.say(say.text); }
+void Job::on(const rdzv::Say& say) { messages_.say(describe(say)); }
 
 void Job::on(const rdzv::StoreStalled& stalled) {
   if (phase_ != Phase::running) return;

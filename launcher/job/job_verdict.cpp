@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
+#include "launcher/job/rendezvous_words.h"
 #include "supervisor/diagnosis/model/exchange.h"
 #include "supervisor/os/environment.h"
-#include "supervisor/os/sockets.h"
 
 namespace ddprun {
 namespace {
@@ -81,17 +81,6 @@ Report report_from_finding(const Finding& reason, Outcome outcome) {
           .exit_code = 1,
           .root_cause = verdict_from(located),
           .findings = {located}};
-}
-
-Finding finding_from(const rdzv::Problem& problem) {
-  Finding finding{problem.id,       Severity::error, problem.summary,
-                  problem.evidence, problem.fixes,   problem.host};
-  if (problem.port == 0) return finding;
-  if (const auto holder = os::find_listener(problem.port)) {
-    finding.evidence.push_back(
-        fmt::format("port {} is held by pid {} ({})", problem.port, holder->pid, holder->name));
-  }
-  return finding;
 }
 
 std::optional<Finding> compare_versions(const std::vector<rdzv::FactsGroup>& groups) {

@@ -28,8 +28,6 @@ std::string encode_verdict(Report report);
 /// The report of a job that `reason` ended before or without a diagnosis.
 Report report_from_finding(const Finding& reason, Outcome outcome);
 
-Finding finding_from(const rdzv::Problem& problem);
-
 /// A warning if the nodes' torch, driver or NCCL differ.
 std::optional<Finding> compare_versions(const std::vector<rdzv::FactsGroup>& groups);
 
