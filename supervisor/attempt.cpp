@@ -7,6 +7,7 @@
 
 #include "supervisor/base/strings.h"
 #include "supervisor/base/text.h"
+#include "supervisor/diagnosis/blame/rank_failure.h"
 #include "supervisor/evidence/inspection.h"
 
 namespace ddprun {
@@ -87,8 +88,9 @@ void Attempt::children_changed() {
     const bool failed = rank->exit_code != 0;
     troubled_ = troubled_ || failed;
     const bool asks_for_blame = failed && !rank->stopped_by_launcher;
-    dispatch(StopPolicy::RankEnded{failed, asks_for_blame ? complaint_of(*rank) : Complaint::none,
-                                   is_stop_signal(rank->signal)});
+    dispatch(StopPolicy::RankEnded{
+        failed, asks_for_blame ? peer_error_of(*rank, built_in_catalogue()) : PeerError::none,
+        is_stop_signal(rank->signal)});
   }
   if (policy_->aborting()) dispatch(StopPolicy::Aborting{ranks_.still_aborting()});
   if (policy_->sweeping() && ended.empty()) sweep();

@@ -18,9 +18,9 @@ constexpr auto kSayWaitingAfter = 3s;
 constexpr auto kUnkillableAfter = 10s;
 constexpr auto kStrayGrace = 1s;
 
-Trouble trouble_from(Complaint complaint) {
-  if (complaint == Complaint::none) return Trouble::failure;
-  return complaint == Complaint::lost_peer ? Trouble::lost_peer : Trouble::timed_out;
+Trouble trouble_from(PeerError peer_error) {
+  if (peer_error == PeerError::none) return Trouble::failure;
+  return peer_error == PeerError::lost_peer ? Trouble::lost_peer : Trouble::timed_out;
 }
 
 }  // namespace
@@ -42,7 +42,7 @@ std::optional<StopPolicy::Instant> StopPolicy::deadline() const {
 void StopPolicy::on(const RankEnded& event) {
   --alive_;
   if (event.failed && !stopping_has_begun()) {
-    const Trouble trouble = trouble_from(event.complaint);
+    const Trouble trouble = trouble_from(event.peer_error);
     if (event.by_stop_signal) linger_until_ = now_ + kOwnSignalWait;
     // The first word, and again when a culprit spares the other nodes their wait.
     if (!std::exchange(told_others_, true) || trouble == Trouble::failure) {

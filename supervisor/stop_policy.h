@@ -18,7 +18,7 @@
 #include <variant>
 #include <vector>
 
-#include "supervisor/diagnosis/blame/diagnose.h"
+#include "supervisor/diagnosis/model/verdict.h"
 
 namespace ddprun {
 
@@ -36,7 +36,7 @@ class StopPolicy {
 
   struct RankEnded {
     bool failed = false;
-    Complaint complaint = Complaint::none;
+    PeerError peer_error = PeerError::none;
     /// Of a signal such as SIGTERM, which a scheduler may be sending to the launcher too.
     bool by_stop_signal = false;
   };

@@ -35,8 +35,8 @@ std::string choices_of(const Option& option) {
 
 std::string cause_ids() {
   std::string ids;
-  for (const Chapter& chapter : catalogue()) {
-    for (const Cause& cause : chapter.causes) ids += fmt::format(" {}", cause.id);
+  for (const CauseGroup& group : built_in_catalogue().groups()) {
+    for (const Cause& cause : group.causes) ids += fmt::format(" {}", cause.id);
   }
   return ids.substr(1);
 }

@@ -132,7 +132,7 @@ int doctor_command(const DoctorRequest& request) {
   if (!report.findings.empty() && report.findings.front().severity >= fails_at) {
     report.outcome = Outcome::refused;
     report.exit_code = 1;
-    report.root_cause = verdict_from(report.findings.front());
+    report.root_cause = verdict_from(report.findings.front(), built_in_catalogue());
   }
 
   const std::string output =

@@ -138,7 +138,7 @@ int explain_files(const std::vector<LogFile>& files, bool as_json, bool colour) 
     return show_saved_report(file.path, **saved, as_json, colour);
   }
   const std::string no_cause = why_no_cause(reader);
-  Report report = make_report(std::move(reader).finish());
+  Report report = make_report(std::move(reader).finish(), built_in_catalogue());
   if (!as_json)
     return print_answer(report.root_cause ? report_to_text(report, colour) : no_cause + "\n");
   if (!report.root_cause)
@@ -150,8 +150,8 @@ int explain_files(const std::vector<LogFile>& files, bool as_json, bool colour) 
 /// The ids that share a word with a mistyped one.
 std::string similar_cause_ids(std::string_view typed) {
   std::string ids;
-  for (const Chapter& chapter : catalogue()) {
-    for (const Cause& cause : chapter.causes) {
+  for (const CauseGroup& group : built_in_catalogue().groups()) {
+    for (const Cause& cause : group.causes) {
       const auto words = split(cause.id, '-');
       if (std::ranges::find_first_of(words, split(typed, '-')) == words.end()) continue;
       ids += (ids.empty() ? "" : ", ") + std::string(cause.id);

@@ -37,7 +37,7 @@ JobStacks look_into(const JobStatus& job, const UsageSample& sample,
   }
   const auto py_spy = find_py_spy(job.interpreter, environment);
   if (py_spy) add_stacks(ranks, *py_spy, environment);
-  JobStacks stacks{group_stacks(ranks)};
+  JobStacks stacks{group_stacks(ranks, built_in_catalogue())};
   if (std::ranges::all_of(stacks.groups, [](const auto& group) { return !group.stack.empty(); })) {
     return stacks;
   }

@@ -183,7 +183,7 @@ void Job::end_leftovers() {
   if (attempt_ && attempt_->succeeded()) services_.processes.kill_all();
 }
 
-void Job::end_alone() { end_with(make_report(evidence_)); }
+void Job::end_alone() { end_with(make_report(evidence_, built_in_catalogue())); }
 
 void Job::end_with(Report report) {
   phase_ = Phase::ending;

@@ -146,7 +146,7 @@ void Job::on_attempt_finished() {
 
   leaving_ = interruption_.has_value();
   if (!leaving_ && !is_one_node() && !attempt_->succeeded()) {
-    const auto own = diagnose(evidence_);
+    const auto own = diagnose(evidence_, built_in_catalogue());
     leaving_ = own && own->id == kFailedGpu && own->confidence == Confidence::confirmed;
   }
   session().finish(
@@ -160,7 +160,7 @@ void Job::on_attempt_finished() {
 void Job::on(const rdzv::Judge& judge) {
   const Evidence merged = is_one_node() ? Evidence{} : merge_results(judge);
   const Evidence& evidence = is_one_node() ? evidence_ : merged;
-  judged_ = make_report(evidence);
+  judged_ = make_report(evidence, built_in_catalogue());
   session().decide(is_one_node() ? "" : encode_verdict(*judged_), allows_restart(evidence));
 }
 
@@ -175,7 +175,8 @@ Report Job::read_verdict(const std::string& payload) {
                                 {"run the same release of ddprun on every node"}},
                                Outcome::failed);
   }
-  if (report->ranks.empty()) report->ranks = make_report({.ranks = evidence_.ranks}).ranks;
+  if (report->ranks.empty())
+    report->ranks = make_report({.ranks = evidence_.ranks}, built_in_catalogue()).ranks;
   return *report;
 }
 

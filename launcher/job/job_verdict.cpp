@@ -79,7 +79,7 @@ Report report_from_finding(const Finding& reason, Outcome outcome) {
   if (located.host.empty()) located.host = os::host_name();
   return {.outcome = outcome,
           .exit_code = 1,
-          .root_cause = verdict_from(located),
+          .root_cause = verdict_from(located, built_in_catalogue()),
           .findings = {located}};
 }
 

@@ -35,7 +35,8 @@ std::optional<std::string> describe_absent_ranks(const std::vector<RankStatus>& 
     add_stacks(live, *py_spy, spec.environment);
   }
   std::vector<std::string> states;
-  for (const StackGroup& group : group_stacks(live)) states.push_back(group.description);
+  for (const StackGroup& group : group_stacks(live, built_in_catalogue()))
+    states.push_back(group.description);
   if (!ended.empty()) states.push_back(format_ranks(ended) + " ended");
   return fmt::format("other ranks have waited {:g} s in the store, but {} on {} {} not there: {}",
                      std::chrono::duration<double>(spec.rendezvous.timeouts.store_stall).count(),

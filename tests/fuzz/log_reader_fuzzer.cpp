@@ -7,7 +7,7 @@
 namespace {
 
 void check_report(const ddprun::Evidence& evidence) {
-  const ddprun::Report report = ddprun::make_report(evidence);
+  const ddprun::Report report = ddprun::make_report(evidence, ddprun::built_in_catalogue());
   for (const unsigned char byte : ddprun::report_to_text(report, /*colour=*/false)) {
     if ((byte < ' ' && byte != '\n') || byte == 0x7f) std::abort();
   }

@@ -62,7 +62,7 @@ Witnesses possible_speakers(const Inquiry& inquiry, const Witness& anonymous) {
   std::copy_if(silent.begin(), silent.end(), std::back_inserter(fitting), fits);
   if (signal != 0 && !fitting.empty()) return fitting;
   // Some of them were victims, and nothing says which.
-  if (failure.complaint == Complaint::none && has_complaint(anonymous.testimony)) return {};
+  if (failure.peer_error == PeerError::none && has_complaint(anonymous.testimony)) return {};
   return fitting.empty() ? silent : fitting;
 }
 

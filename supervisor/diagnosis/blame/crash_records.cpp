@@ -28,7 +28,8 @@ const CrashRecord* find_record(const RankOutcome& rank, const Failure& failure) 
   const bool blames_shm =
       failure.cause->id == "shm-exhausted" && failure.confidence != Confidence::confirmed;
   const int signal = blames_shm ? kSigBus : failure.signal;
-  const bool says_little = failure.weight <= Weight::status && failure.complaint == Complaint::none;
+  const bool says_little =
+      failure.weight <= Weight::status && failure.peer_error == PeerError::none;
   const CrashRecord* found = nullptr;
   for (const CrashRecord& crash : rank.crashes) {
     const bool own = crash.pid == rank.pid;

@@ -1,5 +1,3 @@
-#include "supervisor/diagnosis/blame/diagnose.h"
-
 #include <algorithm>
 #include <climits>
 #include <cmath>
@@ -10,6 +8,7 @@
 #include "supervisor/diagnosis/blame/attribution.h"
 #include "supervisor/diagnosis/blame/inquiry.h"
 #include "supervisor/diagnosis/model/signals.h"
+#include "supervisor/diagnosis/report/report.h"
 #include "supervisor/diagnosis/scan/scan.h"
 
 namespace ddprun {
@@ -116,7 +115,7 @@ bool failed_before(const Witness& witness, const Interruption& stop) {
   // first.
   if (failure.cause->id == "nonzero-exit")
     return stop.cause_id.empty() && witness.node->platform != Platform::slurm;
-  return failure.complaint == Complaint::timed_out || failure.weight > Weight::transport;
+  return failure.peer_error == PeerError::timed_out || failure.weight > Weight::transport;
 }
 
 const NodeEvidence* interrupted_node(const Inquiry& inquiry) {
@@ -142,7 +141,7 @@ const Finding* ending_finding(const Inquiry& inquiry) {
 /// When nothing else failed: a rank that would not die, or ranks stopped for no reason we know.
 std::optional<Verdict> explain_leftovers(const Inquiry& inquiry) {
   for (const Finding* finding : inquiry.findings) {
-    if (finding->severity == Severity::error) return verdict_from(*finding);
+    if (finding->severity == Severity::error) return verdict_from(*finding, built_in_catalogue());
   }
   const Witnesses unfinished =
       inquiry.select([](const Witness& each) { return each.outcome->exit_code != 0; });
@@ -177,11 +176,13 @@ std::optional<Verdict> judge_live(const Inquiry& inquiry) {
   const Witness* culprit = first_to_fail(culprits);
   const bool is_sure = culprit && !culprit->outcome->stopped_by_launcher &&
                        culprit->failure->weight > Weight::transport;
-  if (finding && (finding->id != "node-lost" || !is_sure)) return verdict_from(*finding);
+  if (finding && (finding->id != "node-lost" || !is_sure))
+    return verdict_from(*finding, built_in_catalogue());
 
   // An error that says little, after another rank's timeout, is one more effect of it.
-  const bool some_timed_out = std::ranges::any_of(
-      failed, [](const Witness* each) { return each->failure->complaint == Complaint::timed_out; });
+  const bool some_timed_out = std::ranges::any_of(failed, [](const Witness* each) {
+    return each->failure->peer_error == PeerError::timed_out;
+  });
   std::optional<Verdict> verdict;
   if (culprit && !(some_timed_out && culprit->failure->weight <= Weight::wrapper &&
                    culprit->failure->weight != Weight::wrapper_exception)) {
@@ -265,7 +266,7 @@ std::optional<Verdict> judge_log(const Inquiry& inquiry) {
 
 }  // namespace
 
-std::optional<Verdict> diagnose(const Evidence& evidence) {
+std::optional<Verdict> diagnose(const Evidence& evidence, const Catalogue&) {
   if (evidence.saved_log && evidence.saved_log->printed_verdict)
     return *evidence.saved_log->printed_verdict;
   if (shows_no_trouble(evidence)) return std::nullopt;

@@ -206,7 +206,7 @@ Verdict explain_victims(const Inquiry& inquiry, const Witness& first) {
       inquiry.select([](const Witness& witness) { return !left_cleanly(witness); });
   // Once one rank has timed out and gone, the others lose it.
   const Witnesses timed_out = inquiry.select([](const Witness& witness) {
-    return witness.failure && witness.failure->complaint == Complaint::timed_out;
+    return witness.failure && witness.failure->peer_error == PeerError::timed_out;
   });
   const Witness& speaker = timed_out.empty() ? first : *timed_out[0];
   const std::string complaint = name_ranks({&speaker}) + " said: " + speaker.failure->clue->quote;

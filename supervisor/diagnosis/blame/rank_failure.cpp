@@ -172,12 +172,12 @@ const Clue* best_clue(const RankOutcome& rank, const Testimony& testimony,
   return best == counted.end() ? nullptr : *best;
 }
 
-Complaint complaint_in(const Clue& clue) {
+PeerError complaint_in(const Clue& clue) {
   if (clue.force == Force::timed_out || clue.cause->id == "rendezvous-timeout")
-    return Complaint::timed_out;
+    return PeerError::timed_out;
   const bool lost = clue.force == Force::lost_peer ||
                     (clue.force == Force::transport && clue.cause->id == "nccl-network");
-  return lost ? Complaint::lost_peer : Complaint::none;
+  return lost ? PeerError::lost_peer : PeerError::none;
 }
 
 bool is_direct_evidence(const Clue& clue, const RankOutcome& rank, bool live) {
@@ -197,7 +197,7 @@ Failure failure_from_clue(const Clue& clue, const RankOutcome& rank, bool live) 
   Failure failure{.cause = clue.cause,
                   .weight = weight_of(clue),
                   .clue = clue,
-                  .complaint = complaint_in(clue),
+                  .peer_error = complaint_in(clue),
                   .signal = clue.signal,
                   .child = clue.child};
   if (is_direct_evidence(clue, rank, live)) failure.confidence = Confidence::confirmed;
@@ -254,7 +254,7 @@ std::optional<Failure> find_failure(const RankOutcome& rank, const Testimony& te
   const bool words_are_bare = clue->force == Force::faint;
   const bool complained =
       clue->force == Force::timed_out ||
-      (by_words.complaint != Complaint::none && clue->standing == Standing::fatal);
+      (by_words.peer_error != PeerError::none && clue->standing == Standing::fatal);
   if (words_are_bare || (!status_is_bare && !complained && by_status->weight > by_words.weight))
     return by_status;
   if (by_words.cause == by_status->cause && by_words.signal == 0)
@@ -262,9 +262,9 @@ std::optional<Failure> find_failure(const RankOutcome& rank, const Testimony& te
   return by_words;
 }
 
-Complaint complaint_of(const RankOutcome& rank) {
+PeerError peer_error_of(const RankOutcome& rank, const Catalogue&) {
   const std::optional<Failure> failure = find_failure(rank, testimony_of(rank), std::nullopt);
-  return failure ? failure->complaint : Complaint::none;
+  return failure ? failure->peer_error : PeerError::none;
 }
 
 }  // namespace ddprun

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "supervisor/diagnosis/blame/diagnose.h"
+#include "supervisor/diagnosis/model/verdict.h"
 #include "supervisor/diagnosis/scan/testimony.h"
 
 namespace ddprun {
@@ -43,7 +43,7 @@ struct Failure {
   Confidence confidence = Confidence::likely;
   Weight weight = Weight::faint;
   std::optional<Clue> clue;  // unset if only the status or a crash record speaks
-  Complaint complaint = Complaint::none;
+  PeerError peer_error = PeerError::none;
   int signal = 0;        // that killed the rank or `child`
   std::string child;     // as in Clue
   std::string headline;  // replaces the cause's if set
@@ -58,13 +58,16 @@ struct Witness {
   Testimony testimony;
   std::optional<Failure> failure;
 
-  bool is_victim() const { return failure && failure->complaint != Complaint::none; }
-  bool is_culprit() const { return failure && failure->complaint == Complaint::none; }
+  bool is_victim() const { return failure && failure->peer_error != PeerError::none; }
+  bool is_culprit() const { return failure && failure->peer_error == PeerError::none; }
 };
 
 /// From the rank's words and status. `log` is unset for a live run.
 std::optional<Failure> find_failure(const RankOutcome& rank, const Testimony& testimony,
                                     const std::optional<Evidence::SavedLog>& log);
+
+/// For a live rank that has just ended.
+PeerError peer_error_of(const RankOutcome& rank, const Catalogue& catalogue);
 
 /// Corrects and fills in a live rank's failure from its crash records.
 void consult_crash_records(Witness& witness);

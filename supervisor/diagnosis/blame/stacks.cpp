@@ -134,7 +134,7 @@ std::vector<StackGroup> group_witnesses(const std::vector<const Witness*>& witne
   return groups;
 }
 
-std::vector<StackGroup> group_stacks(const std::vector<RankOutcome>& ranks) {
+std::vector<StackGroup> group_stacks(const std::vector<RankOutcome>& ranks, const Catalogue&) {
   std::vector<Witness> witnesses(ranks.size());
   std::vector<const Witness*> all;
   for (size_t i = 0; i < ranks.size(); ++i) {

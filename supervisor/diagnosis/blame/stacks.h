@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "supervisor/diagnosis/catalogue/catalogue.h"
 #include "supervisor/diagnosis/model/evidence.h"
 
 namespace ddprun {
@@ -19,7 +20,8 @@ struct StackGroup {
 };
 
 /// Largest group first. A rank's stack is its snapshot's, else the one at the end of its tail.
-std::vector<StackGroup> group_stacks(const std::vector<RankOutcome>& ranks);
+std::vector<StackGroup> group_stacks(const std::vector<RankOutcome>& ranks,
+                                     const Catalogue& catalogue);
 
 struct Witness;
 

@@ -4,16 +4,15 @@
 
 namespace ddprun {
 
-const std::vector<Chapter>& catalogue() {
-  static const std::vector<Chapter> chapters = {host_causes(), gpu_causes(),     signal_causes(),
-                                                peer_causes(), startup_causes(), general_causes(),
-                                                check_causes()};
-  return chapters;
+const Catalogue& built_in_catalogue() {
+  static const Catalogue catalogue({host_causes(), gpu_causes(), signal_causes(), peer_causes(),
+                                    startup_causes(), general_causes(), check_causes()});
+  return catalogue;
 }
 
 const Cause* find_cause(std::string_view id) {
-  for (const Chapter& chapter : catalogue()) {
-    for (const Cause& cause : chapter.causes) {
+  for (const CauseGroup& group : built_in_catalogue().groups()) {
+    for (const Cause& cause : group.causes) {
       if (cause.id == id) return &cause;
     }
   }

@@ -55,13 +55,22 @@ struct Cause {
   bool whole_job = false;  // no rank is to blame
 };
 
-struct Chapter {
+struct CauseGroup {
   std::string_view title;
   std::vector<Cause> causes;
 };
 
-/// Built on first use.
-const std::vector<Chapter>& catalogue();
+class Catalogue {
+ public:
+  explicit Catalogue(std::vector<CauseGroup> groups) : groups_(std::move(groups)) {}
+  const std::vector<CauseGroup>& groups() const { return groups_; }
+
+ private:
+  std::vector<CauseGroup> groups_;
+};
+
+/// Our own causes. Built on first use.
+const Catalogue& built_in_catalogue();
 
 /// Null for an id that is not in the catalogue.
 const Cause* find_cause(std::string_view id);
@@ -83,12 +92,12 @@ std::string cause_to_json(const Cause& cause);
 std::string causes_manual();
 
 // One file each.
-Chapter host_causes();
-Chapter gpu_causes();
-Chapter signal_causes();
-Chapter peer_causes();
-Chapter startup_causes();
-Chapter general_causes();
-Chapter check_causes();
+CauseGroup host_causes();
+CauseGroup gpu_causes();
+CauseGroup signal_causes();
+CauseGroup peer_causes();
+CauseGroup startup_causes();
+CauseGroup general_causes();
+CauseGroup check_causes();
 
 }  // namespace ddprun

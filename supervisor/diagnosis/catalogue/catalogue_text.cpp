@@ -114,12 +114,12 @@ and the first CUDA error outranks whatever follows it.
 The entries on GPUs follow the libraries' messages and public reports.
 They have not been tried on GPU hardware.
 )";
-  for (const Chapter& chapter : catalogue()) {
+  for (const CauseGroup& group : built_in_catalogue().groups()) {
     page += ".SH ";
-    for (const char c : chapter.title)
+    for (const char c : group.title)
       page += scan::is_lower(c) ? static_cast<char>(c - 'a' + 'A') : c;
     page += "\n";
-    for (const Cause& cause : chapter.causes) page += roff_entry(cause);
+    for (const Cause& cause : group.causes) page += roff_entry(cause);
   }
   return page + ".SH SEE ALSO\n.BR ddprun (1),\n.BR ddprun-doctor (1),\n.BR ddprun-explain (1)\n";
 }

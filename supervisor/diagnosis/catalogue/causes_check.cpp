@@ -2,7 +2,7 @@
 
 namespace ddprun {
 
-Chapter check_causes() {
+CauseGroup check_causes() {
   std::vector<Cause> causes;
 
   causes.push_back({

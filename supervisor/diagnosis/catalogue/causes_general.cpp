@@ -2,7 +2,7 @@
 
 namespace ddprun {
 
-Chapter general_causes() {
+CauseGroup general_causes() {
   using enum Force;
   std::vector<Cause> causes;
 

@@ -2,7 +2,7 @@
 
 namespace ddprun {
 
-Chapter gpu_causes() {
+CauseGroup gpu_causes() {
   using enum Force;
   std::vector<Cause> causes;
 

@@ -2,7 +2,7 @@
 
 namespace ddprun {
 
-Chapter host_causes() {
+CauseGroup host_causes() {
   using enum Force;
   std::vector<Cause> causes;
 

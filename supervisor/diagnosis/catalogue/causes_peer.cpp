@@ -2,7 +2,7 @@
 
 namespace ddprun {
 
-Chapter peer_causes() {
+CauseGroup peer_causes() {
   using enum Force;
   std::vector<Cause> causes;
 

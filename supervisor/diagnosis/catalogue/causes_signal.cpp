@@ -2,7 +2,7 @@
 
 namespace ddprun {
 
-Chapter signal_causes() {
+CauseGroup signal_causes() {
   using enum Force;
   std::vector<Cause> causes;
 

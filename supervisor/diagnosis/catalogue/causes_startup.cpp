@@ -2,7 +2,7 @@
 
 namespace ddprun {
 
-Chapter startup_causes() {
+CauseGroup startup_causes() {
   using enum Force;
   std::vector<Cause> causes;
 

@@ -69,7 +69,7 @@ void finish_verdict(const Inquiry& inquiry, Verdict& verdict) {
   make_printable(verdict);
 }
 
-Verdict verdict_from(const Finding& finding) {
+Verdict verdict_from(const Finding& finding, const Catalogue&) {
   Verdict verdict{.id = finding.id,
                   .confidence = finding.severity == Severity::error ? Confidence::confirmed
                                                                     : Confidence::likely,

@@ -57,9 +57,9 @@ class Page {
 
 }  // namespace
 
-Report make_report(const Evidence& evidence) {
+Report make_report(const Evidence& evidence, const Catalogue& catalogue) {
   Report report;
-  report.root_cause = diagnose(evidence);
+  report.root_cause = diagnose(evidence, catalogue);
   if (report.root_cause) {
     report.outcome = report.root_cause->interrupted ? Outcome::interrupted : Outcome::failed;
     report.exit_code = report.root_cause->exit_code;

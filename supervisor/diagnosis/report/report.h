@@ -5,7 +5,9 @@
 #include <string_view>
 #include <vector>
 
-#include "supervisor/diagnosis/blame/diagnose.h"
+#include "supervisor/diagnosis/catalogue/catalogue.h"
+#include "supervisor/diagnosis/model/evidence.h"
+#include "supervisor/diagnosis/model/verdict.h"
 
 namespace ddprun {
 
@@ -41,8 +43,14 @@ struct Report {
   std::vector<AttemptSummary> attempts;
 };
 
+/// Nothing if the evidence shows no failure.
+std::optional<Verdict> diagnose(const Evidence& evidence, const Catalogue& catalogue);
+
+/// The verdict for a job that a finding refused or ended.
+Verdict verdict_from(const Finding& finding, const Catalogue& catalogue);
+
 /// Diagnoses an attempt that ran, and sets the outcome and exit code to match.
-Report make_report(const Evidence& evidence);
+Report make_report(const Evidence& evidence, const Catalogue& catalogue);
 
 std::string report_to_json(const Report& report);
 

@@ -19,7 +19,7 @@ bool failed_by_itself(const Launch& launch) {
         testimony.clues, [](const Clue& clue) { return clue.force == Force::lost_peer; });
     const std::optional<Failure> failure =
         find_failure({}, testimony, Evidence::SavedLog{.shows_death = launch.shows_death});
-    if (!failure || failure->complaint != Complaint::none) continue;
+    if (!failure || failure->peer_error != PeerError::none) continue;
     if (failure->weight >= Weight::exception) return true;
     ended |= (failure->weight >= Weight::crash && failure->weight != Weight::scheduler) ||
              (failure->weight == Weight::stop && failure->cause->id != "killed-externally");

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-#include "supervisor/diagnosis/blame/diagnose.h"
+#include "supervisor/diagnosis/model/verdict.h"
 
 namespace ddprun {
 

@@ -95,8 +95,8 @@ Vocabulary build_vocabulary() {
       phrases.push_back(phrase);
     }
   }
-  for (const Chapter& chapter : catalogue()) {
-    for (const Cause& cause : chapter.causes) {
+  for (const CauseGroup& group : built_in_catalogue().groups()) {
+    for (const Cause& cause : group.causes) {
       for (const Pattern& pattern : cause.patterns) {
         terms.push_back({Marker::none, &cause, &pattern});
         phrases.push_back(pattern.phrase);

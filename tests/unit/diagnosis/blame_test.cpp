@@ -11,7 +11,7 @@ const std::string kOutOfMemory = "RuntimeError: CUDA out of memory. Tried to all
 TEST(Blame, AHealthyJobHasNoVerdictWhateverItPrinted) {
   Evidence evidence = job({exited(0, 0, 1, uncaught(kOutOfMemory))});
   evidence.findings = {{.id = "shm-small"}};
-  EXPECT_FALSE(diagnose(evidence));
+  EXPECT_FALSE(diagnose(evidence, built_in_catalogue()));
 }
 
 TEST(Blame, TheCulpritMayDieAfterItsVictims) {
@@ -70,23 +70,23 @@ TEST(Blame, TheFirstLinkOfAChainSaysWhetherARankIsAVictim) {
   const std::string then =
       "\nDuring handling of the above exception, another exception occurred:\n\n";
   const std::string own = "OSError: cannot flush the metrics";
-  EXPECT_EQ(complaint_of(exited(0, 1, 1, caught(kPeerClosed) + then + uncaught(own))),
-            Complaint::lost_peer);
-  EXPECT_EQ(complaint_of(exited(0, 1, 1, caught(own) + then + uncaught(kPeerClosed))),
-            Complaint::none);
+  EXPECT_EQ(peer_error_in(exited(0, 1, 1, caught(kPeerClosed) + then + uncaught(own))),
+            PeerError::lost_peer);
+  EXPECT_EQ(peer_error_in(exited(0, 1, 1, caught(own) + then + uncaught(kPeerClosed))),
+            PeerError::none);
 }
 
 TEST(Blame, ComplaintsInNcclsWords) {
-  EXPECT_EQ(complaint_of(signalled(
+  EXPECT_EQ(peer_error_in(signalled(
                 0, 6, 1, "[rank0]:[E1 a.cpp:6] Watchdog caught collective operation timeout\n")),
-            Complaint::timed_out);
+            PeerError::timed_out);
   EXPECT_EQ(
-      complaint_of(signalled(
+      peer_error_in(signalled(
           0, 6, 1, "  what():  NCCL error: remote process exited or there was a network error\n")),
-      Complaint::lost_peer);
-  EXPECT_EQ(complaint_of(exited(
+      PeerError::lost_peer);
+  EXPECT_EQ(peer_error_in(exited(
                 0, 1, 1, uncaught("ConnectionResetError: [Errno 104] Connection reset by peer"))),
-            Complaint::none);
+            PeerError::none);
 }
 
 TEST(Blame, AVictimThatCrashesOnItsWayOutIsStillAVictim) {
@@ -144,7 +144,7 @@ TEST(Interruptions, AreNamedByTheirSignalAndSource) {
   const auto id_for = [](Interruption stop) {
     Evidence evidence = job({stopped(0)});
     evidence.nodes[0].interruption = std::move(stop);
-    const Report report = make_report(evidence);
+    const Report report = report_of(evidence);
     EXPECT_EQ(report.outcome, Outcome::interrupted);
     EXPECT_EQ(report.exit_code, 128 + evidence.nodes[0].interruption->signal);
     EXPECT_FALSE(report.root_cause->rank);
@@ -165,7 +165,7 @@ TEST(Interruptions, CoverRanksThatTheSameSignalReachedFirst) {
   evidence.nodes[0].interruption = {.signal = 15, .cause_id = "scheduler-time-limit"};
   EXPECT_EQ(verdict_of(evidence).id, "scheduler-time-limit");
   evidence.ranks.push_back(exited(4, 1, 0.5, uncaught("KeyError: 1")));
-  EXPECT_EQ(make_report(evidence).outcome, Outcome::failed);
+  EXPECT_EQ(report_of(evidence).outcome, Outcome::failed);
   EXPECT_EQ(verdict_of(evidence).rank, 4);
 }
 
@@ -183,8 +183,8 @@ TEST(Warnings, BecomeTheCauseOnlyWhenTheyComeTrue) {
   EXPECT_EQ(id_with("vgpu-fault", signalled(0, 11, 1)), "vgpu-fault");
   EXPECT_EQ(id_with("nested-launch", exited(0, 1, 1, uncaught("OSError: Address already in use"))),
             "nested-launch");
-  for (const Chapter& chapter : catalogue()) {
-    for (const Cause& cause : chapter.causes) {
+  for (const CauseGroup& group : built_in_catalogue().groups()) {
+    for (const Cause& cause : group.causes) {
       EXPECT_EQ(id_with(std::string(cause.id), exited(0, 1, 1, uncaught("KeyError: 1"))),
                 "python-exception");
     }
@@ -234,7 +234,7 @@ TEST(Blame, TheOrderOfNodesNeverMatters) {
     const auto report = [&] {
       Evidence all;
       for (const Evidence& node : nodes) merge_evidence(all, node);
-      return report_to_json(make_report(all));
+      return report_to_json(report_of(all));
     };
     const std::string first = report();
     std::shuffle(nodes.begin(), nodes.end(), random);
@@ -247,7 +247,7 @@ TEST(Blame, EightThousandRanksFitOneScreen) {
   for (int rank = 0; rank < 8000; ++rank)
     evidence.ranks.push_back(rank % 2 ? stopped(rank) : exited(rank, 1, 1, kPeerClosed));
   evidence.ranks[4321] = signalled(4321, 11, 2);
-  const Report report = make_report(evidence);
+  const Report report = report_of(evidence);
   EXPECT_EQ(report.root_cause->rank, 4321);
   EXPECT_LT(report_to_text(report, false).size(), 1500u);
 }

@@ -174,8 +174,8 @@ TEST(Catalogue, EachSampleFiresAndItsNearMissDoesNot) {
 TEST(Catalogue, EveryCauseWithAPatternHasASample) {
   std::set<std::string> sampled;
   for (const CauseSample& sample : cause_samples()) sampled.insert(sample.id);
-  for (const Chapter& chapter : catalogue()) {
-    for (const Cause& cause : chapter.causes) {
+  for (const CauseGroup& group : built_in_catalogue().groups()) {
+    for (const Cause& cause : group.causes) {
       EXPECT_TRUE(cause.patterns.empty() || sampled.contains(std::string(cause.id))) << cause.id;
     }
   }
@@ -194,8 +194,8 @@ TEST(Catalogue, EveryPatternMatchesItsOwnWords) {
 
 TEST(Catalogue, IdsAreUniqueAndReferToEachOther) {
   std::set<std::string_view> ids;
-  for (const Chapter& chapter : catalogue()) {
-    for (const Cause& cause : chapter.causes) {
+  for (const CauseGroup& group : built_in_catalogue().groups()) {
+    for (const Cause& cause : group.causes) {
       EXPECT_TRUE(ids.insert(cause.id).second) << cause.id;
       std::istringstream named(std::string(cause.explains) + " " + std::string(cause.leads_to) +
                                " " + std::string(cause.foretells));

@@ -77,9 +77,9 @@ TEST(LogReading, APhraseIsFoundAcrossThePartsOfALongLine) {
 
 TEST(LogReading, TheSizeOfThePiecesNeverMatters) {
   const std::string log = "\xff\xfe" + as_utf16(kTwoRankLog, true);
-  const std::string whole = report_to_json(make_report(evidence_in_log(log)));
+  const std::string whole = report_to_json(report_of(evidence_in_log(log)));
   for (const size_t bytes : {1, 3, 7, 511, 513})
-    EXPECT_EQ(report_to_json(make_report(evidence_in_log(log, bytes))), whole);
+    EXPECT_EQ(report_to_json(report_of(evidence_in_log(log, bytes))), whole);
 }
 
 TEST(LogReading, SourceCodeInATracebackIsNoMessage) {
@@ -158,9 +158,9 @@ TEST(LogReading, AnExceptionsNameIsNotTakenForAHost) {
 }
 
 TEST(LogReading, TheVerdictThatDdprunPrintedStands) {
-  const Report live = make_report(job({victim(0, 1), signalled(1, 11, 1)}));
+  const Report live = report_of(job({victim(0, 1), signalled(1, 11, 1)}));
   const Report again =
-      make_report(evidence_in_log(uncaught(kPeerClosed) + report_to_text(live, true)));
+      report_of(evidence_in_log(uncaught(kPeerClosed) + report_to_text(live, true)));
   EXPECT_EQ(report_to_text(again, false), report_to_text(live, false));
   EXPECT_EQ(again.root_cause->rank, 1);
   EXPECT_EQ(again.root_cause->host, "n1");
@@ -169,8 +169,8 @@ TEST(LogReading, TheVerdictThatDdprunPrintedStands) {
 }
 
 TEST(LogReading, APrintedVerdictKeepsItsRanksAndItsOutcome) {
-  const Report crash = make_report(
-      job({signalled(0, 11, 1), signalled(1, 11, 1), victim(2, 2), signalled(3, 11, 1)}));
+  const Report crash =
+      report_of(job({signalled(0, 11, 1), signalled(1, 11, 1), victim(2, 2), signalled(3, 11, 1)}));
   const Verdict again = verdict_of_log(report_to_text(crash, false));
   EXPECT_THAT(again.ranks, ElementsAre(0, 1, 3));
   EXPECT_EQ(again.host, "n1");
@@ -178,10 +178,10 @@ TEST(LogReading, APrintedVerdictKeepsItsRanksAndItsOutcome) {
   for (const int signal : {1, 2, 15}) {
     Evidence stop = job({stopped(0)});
     stop.nodes[0].interruption = {.signal = signal};
-    EXPECT_TRUE(verdict_of_log(report_to_text(make_report(stop), false)).interrupted) << signal;
+    EXPECT_TRUE(verdict_of_log(report_to_text(report_of(stop), false)).interrupted) << signal;
   }
   EXPECT_FALSE(
-      verdict_of_log(report_to_text(make_report(job({signalled(0, 15, 1)})), false)).interrupted);
+      verdict_of_log(report_to_text(report_of(job({signalled(0, 15, 1)})), false)).interrupted);
 }
 
 TEST(LogReading, TheVerdictOfAnEarlierRunInTheSameFileDoesNotStand) {
@@ -245,7 +245,7 @@ TEST(LogReading, RandomBytesHaveNoCauseAndDamagedLogsGiveCleanText) {
     std::string log = kTwoRankLog;
     for (int change = 0; change < 8; ++change)
       log[random() % log.size()] = static_cast<char>(random());
-    const Report report = make_report(evidence_in_log(log));
+    const Report report = report_of(evidence_in_log(log));
     EXPECT_EQ(report_to_text(report, false).find_first_of("\x1b\r\a\b"), std::string::npos);
     EXPECT_TRUE(report_from_json(report_to_json(report)).report);
   }

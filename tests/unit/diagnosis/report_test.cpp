@@ -121,7 +121,7 @@ TEST(Exchange, GarbageIsRefusedAndOddValuesDoNoHarm) {
        {R"({"ranks": [{}], "silent_for": 1e300})", R"({"silent_for": -1})",
         R"({"ranks": [{"signal": 2147483647}]})", R"({"ranks": [{"exit_code": -2147483648}]})",
         R"({"nodes": [{"interruption": {}}]})"}) {
-    EXPECT_THAT(make_report(*decode_evidence(odd)).exit_code,
+    EXPECT_THAT(report_of(*decode_evidence(odd)).exit_code,
                 testing::AllOf(testing::Gt(0), testing::Lt(256)))
         << odd;
   }

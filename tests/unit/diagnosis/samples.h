@@ -7,6 +7,8 @@
 #include <fstream>
 #include <sstream>
 
+#include "supervisor/diagnosis/blame/rank_failure.h"
+#include "supervisor/diagnosis/blame/stacks.h"
 #include "supervisor/diagnosis/report/report.h"
 #include "supervisor/diagnosis/saved_log/log_reader.h"
 
@@ -93,8 +95,20 @@ inline Evidence job(std::vector<RankOutcome> ranks) {
           .nodes = {{.host = "n1", .platform = Platform::bare, .crash_capture = true}}};
 }
 
+inline Report report_of(const Evidence& evidence) {
+  return make_report(evidence, built_in_catalogue());
+}
+
+inline PeerError peer_error_in(const RankOutcome& rank) {
+  return peer_error_of(rank, built_in_catalogue());
+}
+
+inline std::vector<StackGroup> stacks_of(const std::vector<RankOutcome>& ranks) {
+  return group_stacks(ranks, built_in_catalogue());
+}
+
 inline Verdict verdict_of(const Evidence& evidence) {
-  return diagnose(evidence).value_or(Verdict{.id = "none"});
+  return diagnose(evidence, built_in_catalogue()).value_or(Verdict{.id = "none"});
 }
 
 inline Evidence evidence_in_log(std::string_view log, size_t piece_bytes = 1 << 16) {

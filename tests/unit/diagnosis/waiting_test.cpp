@@ -33,7 +33,7 @@ Verdict verdict_of_hang(std::vector<RankOutcome> ranks) {
 
 TEST(Stacks, AreGroupedLargestFirst) {
   const auto groups =
-      group_stacks({reading(0), waiting_in(1, "all_reduce"), waiting_in(2, "all_reduce")});
+      stacks_of({reading(0), waiting_in(1, "all_reduce"), waiting_in(2, "all_reduce")});
   ASSERT_EQ(groups.size(), 2u);
   EXPECT_EQ(groups[0].description, "ranks 1-2 wait in all_reduce at train.py:120");
   EXPECT_EQ(groups[1].description, "rank 0 on n1 is in read() on a pipe at data.py:41 in load");
@@ -46,13 +46,12 @@ TEST(Stacks, ADumpGivesTheMainThreadWhicheverTookTheSignal) {
               "  File \"/w/log.py\", line 3 in flush\n\nThread 0x02 (most recent call first):\n  "
               "File \"/w/train.py\", line 7 in spin\n");
   rank.aborted_for_stack = true;
-  EXPECT_THAT(group_stacks({rank})[0].stack, ElementsAre(PythonFrame{"spin", "/w/train.py", 7}));
+  EXPECT_THAT(stacks_of({rank})[0].stack, ElementsAre(PythonFrame{"spin", "/w/train.py", 7}));
 }
 
 TEST(Stacks, AnOldTracebackIsNotWhereARankStands) {
-  EXPECT_THAT(group_stacks({stopped(0, caught("KeyError: 1"))})[0].stack, IsEmpty());
-  EXPECT_THAT(group_stacks({{.rank = 0, .stderr_tail = uncaught("KeyError: 1")}})[0].stack,
-              IsEmpty());
+  EXPECT_THAT(stacks_of({stopped(0, caught("KeyError: 1"))})[0].stack, IsEmpty());
+  EXPECT_THAT(stacks_of({{.rank = 0, .stderr_tail = uncaught("KeyError: 1")}})[0].stack, IsEmpty());
 }
 
 TEST(Hangs, TheRankOutsideTheCollectiveIsBlamed) {
@@ -171,7 +170,7 @@ std::string interrupted_in_handler(const std::string& file, const std::string& i
 
 TEST(Interruptions, OneThatLandsInALibrarysHandlerShowsTheCallThatFailed) {
   const std::string logger = "/env/site-packages/torch/distributed/c10d_logger.py";
-  const auto groups = group_stacks(
+  const auto groups = stacks_of(
       {stopped(0, interrupted_in_handler(logger, "")),
        stopped(1, interrupted_in_handler(logger, frame_line(logger, 58, "_get_msg_dict"))),
        stopped(2, uncaught_in("all_reduce", kPeerClosed) +
@@ -183,7 +182,7 @@ TEST(Interruptions, OneThatLandsInALibrarysHandlerShowsTheCallThatFailed) {
 }
 
 TEST(Interruptions, TheScriptsOwnHandlerMayBeWhereItHangs) {
-  EXPECT_EQ(group_stacks({stopped(0, interrupted_in_handler("/work/retry.py", ""))})[0].description,
+  EXPECT_EQ(stacks_of({stopped(0, interrupted_in_handler("/work/retry.py", ""))})[0].description,
             "rank 0 on n1 is at retry.py:83 in wrapper");
 }
 

@@ -47,8 +47,8 @@ struct PolicyRun {
 
 constexpr Policy::RankEnded kSuccess{};
 constexpr Policy::RankEnded kCulprit{true};
-constexpr Policy::RankEnded kLostPeer{true, Complaint::lost_peer};
-constexpr Policy::RankEnded kTimedOut{true, Complaint::timed_out};
+constexpr Policy::RankEnded kLostPeer{true, PeerError::lost_peer};
+constexpr Policy::RankEnded kTimedOut{true, PeerError::timed_out};
 constexpr Policy::Interrupted kCtrlC{SIGINT, true};
 
 TEST(StopPolicy, SuccessLeavesDaemonsAlone) {
@@ -130,7 +130,7 @@ TEST(StopPolicy, ChildSignalledWithItsRankKeepsTheWholeGracePeriod) {
 
 TEST(StopPolicy, RankKilledBySigtermLeavesTimeForOurOwn) {
   PolicyRun run(1);
-  run.send(Policy::RankEnded{true, Complaint::none, true});
+  run.send(Policy::RankEnded{true, PeerError::none, true});
   EXPECT_EQ(run.send(Policy::Leftovers{}), "");
   EXPECT_EQ(run.send(Policy::Interrupted{SIGTERM}), "finish");
 }
@@ -153,7 +153,7 @@ TEST(StopPolicy, AnyTroubleEndsInExactlyOneFinishWithoutFurtherHelp) {
       run.now += std::chrono::milliseconds(below(4000));
       const bool rank_ends = alive > 0 && below(3) == 0;
       alive -= rank_ends ? 1 : 0;
-      const Policy::RankEnded ended{below(2) == 0, static_cast<Complaint>(below(3)), below(4) == 0};
+      const Policy::RankEnded ended{below(2) == 0, static_cast<PeerError>(below(3)), below(4) == 0};
       all += " " + run.send(rank_ends ? Policy::Event(ended) : others[below(6)]);
     }
     for (int ticks = 0; const auto deadline = run.policy.deadline(); ++ticks) {

@@ -1,10 +1,9 @@
+// Why a job ended, in the words of a report.
 #pragma once
 
 #include <optional>
 #include <string>
 #include <vector>
-
-#include "supervisor/diagnosis/model/evidence.h"
 
 namespace ddprun {
 
@@ -27,14 +26,7 @@ struct Verdict {
   bool interrupted = false;
 };
 
-/// Nothing if the evidence shows no failure.
-std::optional<Verdict> diagnose(const Evidence& evidence);
-
-/// The verdict for a job that a finding refused or ended.
-Verdict verdict_from(const Finding& finding);
-
-/// What a rank that failed says about the others. Anything but `none` marks a victim.
-enum class Complaint { none, lost_peer, timed_out };
-Complaint complaint_of(const RankOutcome& rank);
+/// What a failed rank's error says about the other ranks. Anything but `none` marks a victim.
+enum class PeerError { none, lost_peer, timed_out };
 
 }  // namespace ddprun
