@@ -4,7 +4,8 @@ import signal
 from pathlib import Path
 
 import pytest
-from support import Workspace, wait_until
+from kit.share import Share, build_server
+from support import Workspace, need, need_namespaces, wait_until
 
 
 @pytest.fixture
@@ -18,6 +19,21 @@ def box(tmp_path):
 def crashing_program(box):
     """Dies of a real SIGSEGV in write_null()."""
     return box.compile("crash", "crash.c", "-rdynamic")
+
+
+@pytest.fixture(scope="session")
+def share_server(tmp_path_factory):
+    need("cc")
+    need_namespaces()
+    return build_server(tmp_path_factory.mktemp("mirrorfs")) or pytest.skip("needs /dev/fuse and libfuse3-dev")
+
+
+@pytest.fixture
+def share(box, share_server):
+    """The folder `share` of the workspace, for commands started with `prefix=share.prefix`. It can hang."""
+    mounted = Share(share_server, box.folder)
+    yield mounted
+    mounted.close()
 
 
 class Freezer:

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from kit.processes import after_shell
 from support import BUILD, CACHE, DDPRUN, need_namespaces
 
 TOOLKITS = [Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")), Path("/opt/cuda"), Path("/usr/local"), Path("/usr")]
@@ -45,7 +46,7 @@ def toolkit_file(name):
 def with_mounts(*commands):
     """A prefix that runs shell commands in a private mount namespace first."""
     need_namespaces()
-    return ["unshare", "--mount", "sh", "-ec", "\n".join([*commands, 'exec "$@"']), "sh"]
+    return ["unshare", "--mount", *after_shell(*commands)]
 
 
 def shm_of(size):

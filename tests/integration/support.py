@@ -1,28 +1,25 @@
 """Starting ddprun from a test, and waiting for what it does."""
 
-import contextlib
 import json
 import os
 import shutil
-import signal
-import socket
 import subprocess
 import sys
-import time
 import uuid
 from pathlib import Path
 from textwrap import dedent
 
 import pytest
+from kit import processes
+from kit.ports import free_port as free_port
+from kit.waiting import PATIENCE as PATIENCE
+from kit.waiting import wait_until as wait_until
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TEST_BUILD_DIR", ROOT / "build")).resolve()
 DDPRUN = Path(os.environ.get("TEST_DDPRUN", BUILD / "ddprun"))
 CACHE = Path(os.environ.get("DDPRUN_CACHE", Path.home() / ".cache" / "ddprun"))
 PROGRAMS = Path(__file__).with_name("programs")
-PATIENCE = 120  # seconds; only a test that is failing waits this long
-
-_NOT_INHERITED = ("PET_", "DDPRUN_", "TORCH", "SLURM", "MASTER_", "PYTHON", "KUBERNETES_", "OMP_", "NO_COLOR")
 
 
 def torch_python(version="2.14.1"):
@@ -30,19 +27,6 @@ def torch_python(version="2.14.1"):
     if not python.exists():
         pytest.skip(f"torch {version} could not be installed in {CACHE}")
     return python
-
-
-def wait_until(condition, what, patience=PATIENCE):
-    deadline = time.monotonic() + patience
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.01)
-    return result
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def need(program):
@@ -53,11 +37,6 @@ def need(program):
 def need_namespaces():
     if subprocess.run(["unshare", "--mount", "--net", "true"], capture_output=True).returncode:
         pytest.skip("needs root, to make private namespaces")
-
-
-def _default_signals():
-    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
-        signal.signal(number, signal.SIG_DFL)
 
 
 class Run:
@@ -136,26 +115,17 @@ class Workspace:
 
     def environment(self, python=None):
         """`python` comes first on PATH; by default it is one without torch."""
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_INHERITED)}
-        return inherited | {
-            "PATH": f"{Path(python or sys.executable).parent}:{os.environ['PATH']}",
-            "TMPDIR": str(self.folder),
-            "GLOO_SOCKET_IFNAME": "lo",
-            "TEST_MARK": self._mark,
-        }
+        return processes.job_environment(python or sys.executable, self.folder) | {"TEST_MARK": self._mark}
 
     def start(self, *arguments, python=None, env=None, prefix=(), program=DDPRUN, **popen):
         """`prefix` is a command that ends by executing the rest. A value of None in `env` unsets."""
         stem = self.folder / f"run{len(self._runs)}"
         merged = self.environment(python) | {"DDPRUN_REPORT": str(stem.with_suffix(".json"))} | (env or {})
         with stem.with_suffix(".out").open("wb") as out, stem.with_suffix(".err").open("wb") as err:
-            defaults = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err, "cwd": self.folder}
-            process = subprocess.Popen(
-                [str(word) for word in (*prefix, program, *arguments)],
+            process = processes.start(
+                [*prefix, program, *arguments],
                 env={name: str(value) for name, value in merged.items() if value is not None},
-                start_new_session=True,
-                preexec_fn=_default_signals,
-                **(defaults | popen),
+                **({"stdout": out, "stderr": err, "cwd": self.folder} | popen),
             )
         self._runs.append(Run(process, stem))
         return self._runs[-1]
@@ -167,26 +137,18 @@ class Workspace:
 
     def processes(self):
         """The live processes started from here."""
-        pids = []
-        for path in Path("/proc").glob("[0-9]*"):
-            with contextlib.suppress(OSError):
-                if f"TEST_MARK={self._mark}".encode() in (path / "environ").read_bytes():
-                    pids.append(int(path.name))
-        return pids
+        return processes.marked(f"TEST_MARK={self._mark}")
 
     def wait_until_idle(self):
         """Waits until the main thread of every process started from here is asleep."""
 
-        def state(pid):
-            with contextlib.suppress(OSError):
-                return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+        def running():
+            return [info for info in map(processes.stat, self.processes()) if info and info.state == "R"]
 
-        wait_until(lambda: all(state(pid) != "R" for pid in self.processes()), "the job to fall idle")
+        wait_until(lambda: not running(), "the job to fall idle")
 
     def close(self):
         for run in self._runs:
             run.process.kill()
             run.process.wait()
-        for pid in self.processes():
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+        processes.end_marked(f"TEST_MARK={self._mark}")

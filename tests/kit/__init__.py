@@ -1,0 +1,1 @@
+"""What the integration, fault and conformance suites share. Standard library only."""
