@@ -3,12 +3,10 @@
 #include <cstdio>
 
 #include "launcher/commands/commands.h"
-#include "launcher/commands/completion.h"
 #include "launcher/job/job.h"
 #include "launcher/job/job_verdict.h"
 #include "launcher/record/report_files.h"
-#include "launcher/spec/help.h"
-#include "launcher/spec/interpreter.h"
+#include "launcher/spec/entry_point.h"
 #include "supervisor/base/text.h"
 
 namespace ddprun {

@@ -4,7 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "launcher/preflight/preflight.h"
+#include "launcher/preflight/facts/job_shape.h"
+#include "supervisor/diagnosis/model/finding.h"
 
 namespace ddprun {
 
@@ -19,5 +20,8 @@ struct DoctorRequest {
   bool strict = false;
 };
 int doctor_command(const DoctorRequest& request);
+
+/// Made from the option table. `shell` is one of the choices of --print-completion.
+std::string completion_script(std::string_view shell);
 
 }  // namespace ddprun

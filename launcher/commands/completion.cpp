@@ -1,10 +1,9 @@
-#include "launcher/commands/completion.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <utility>
 
+#include "launcher/commands/commands.h"
 #include "launcher/spec/options.h"
 #include "supervisor/diagnosis/catalogue/catalogue.h"
 

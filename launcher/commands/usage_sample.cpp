@@ -3,7 +3,7 @@
 #include <cmath>
 #include <thread>
 
-#include "launcher/preflight/gpu_probe.h"
+#include "launcher/preflight/probes/driver_probe.h"
 
 namespace ddprun {
 namespace {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "launcher/preflight/preflight.h"
 #include "launcher/ranks/preloader.h"
 #include "launcher/record/last_words.h"
 #include "launcher/record/status_link.h"

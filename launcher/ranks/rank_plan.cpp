@@ -62,7 +62,7 @@ Environment common_environment(const JobSpec& spec) {
   environment["TORCHELASTIC_RUN_ID"] = spec.rendezvous.run_id;
   environment["TORCHELASTIC_MAX_RESTARTS"] = std::to_string(spec.rendezvous.max_restarts);
   environment["TORCHELASTIC_SIGNALS_TO_HANDLE"] = spec.signals_text;
-  const bool old_name = spec.entry.torch && *spec.entry.torch < TorchRelease{2, 2};
+  const bool old_name = spec.entry.torch && *spec.entry.torch < preflight::TorchRelease{2, 2};
   environment.emplace(old_name ? "NCCL_ASYNC_ERROR_HANDLING" : "TORCH_NCCL_ASYNC_ERROR_HANDLING",
                       "1");
   if ((spec.share ? spec.share->local_world_size : spec.local_ranks) > 1) {

@@ -1,15 +1,17 @@
 #include "launcher/spec/entry_point.h"
 
 #include <fmt/format.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <filesystem>
 
-#include "launcher/spec/interpreter.h"
 #include "launcher/spec/template.h"
 #include "supervisor/base/strings.h"
 #include "supervisor/base/text.h"
+#include "supervisor/diagnosis/model/cause_ids.h"
 #include "supervisor/os/files.h"
 
 namespace ddprun {
@@ -20,10 +22,70 @@ using Entry = JobShape::Entry;
 constexpr std::string_view kWindowsFix =
     "the shell script that starts ddprun has Windows line endings; convert it with dos2unix";
 
+constexpr size_t kMaxLinksFollowed = 40;  // as by the kernel
+
+std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
+
+bool is_on_path(const std::string& folder, const Environment& environment) {
+  const std::string path = lookup(environment, "PATH").value_or("");
+  return std::ranges::any_of(split(path, ':'), [&](std::string_view entry) {
+    std::error_code ignored;
+    return std::filesystem::equivalent(entry, folder, ignored);
+  });
+}
+
+bool pip_installed_us_under(const std::string& prefix) {
+  return std::ranges::any_of(os::list_folder(prefix + "lib"), [&](const std::string& python) {
+    return python.starts_with("python") &&
+           os::exists(prefix + "lib/" + python +
+                      "/site-packages/ddprun-" DDPRUN_VERSION ".dist-info");
+  });
+}
+
+std::optional<std::string> python_beside(const std::string& path, const Environment& environment) {
+  const std::string bin = folder_of(path);
+  if (bin.empty()) return std::nullopt;
+  auto python = os::find_program(bin + "python", environment);
+  if (!python) python = os::find_program(bin + "python3", environment);
+  if (!python) return std::nullopt;
+
+  const std::string prefix = bin + "../";
+  // pipx and `uv tool` make an environment for the tool alone.
+  if (os::exists(prefix + "pipx_metadata.json") || os::exists(prefix + "uv-receipt.toml"))
+    return preflight::find_torch_release(*python, environment) ? python : std::nullopt;
+  if (os::exists(prefix + "pyvenv.cfg") || os::exists(prefix + "conda-meta")) return python;
+  // A system's Python that is on PATH gives way to an activated environment, as its torchrun does.
+  return pip_installed_us_under(prefix) && !is_on_path(bin, environment) ? python : std::nullopt;
+}
+
+/// PYTHON_EXEC, else the Python that ddprun was installed for, else the one on PATH.
+Result<std::string, Finding> find_interpreter(const Environment& environment,
+                                              const std::vector<std::string>& own_paths) {
+  const std::string named(trim(lookup(environment, "PYTHON_EXEC").value_or("")));
+  if (!named.empty()) {
+    if (auto path = os::find_program(named, environment)) return *path;
+    return Finding{
+        .id = cause_id::kLaunchFailed,
+        .severity = Severity::error,
+        .summary = fmt::format("PYTHON_EXEC names '{}', which is no executable program", named),
+        .fixes = {"set PYTHON_EXEC to one program, without arguments, or unset it"}};
+  }
+  for (const std::string& path : own_paths) {
+    if (auto python = python_beside(path, environment)) return *python;
+  }
+  for (const char* name : {"python", "python3"}) {
+    if (auto python = os::find_program(name, environment)) return *python;
+  }
+  return Finding{.id = cause_id::kLaunchFailed,
+                 .severity = Severity::error,
+                 .summary = "neither python nor python3 is on PATH",
+                 .fixes = {"activate the job's environment, or set PYTHON_EXEC to its python"}};
+}
+
 std::string working_folder() { return os::read_link("/proc/self/cwd").value_or("."); }
 
 Finding missing_target(const std::string& target, Entry kind) {
-  Finding finding{"script-not-found", Severity::error};
+  Finding finding{cause_id::kScriptNotFound, Severity::error};
   const bool searched = kind == Entry::program && target.find('/') == std::string::npos;
   finding.summary = fmt::format("'{}' {}", printable(target),
                                 searched ? "is not a program on PATH" : "does not exist");
@@ -75,16 +137,27 @@ void look_for_target(EntryPoint& entry, const Environment& environment) {
     entry.findings.push_back(missing_target(entry.target, entry.kind));
   } else if (!entry.arguments.empty() && entry.arguments.back().ends_with('\r')) {
     entry.findings.push_back(
-        {"carriage-return",
-         Severity::warning,
-         fmt::format("the script's last argument ends in a carriage return: '{}'",
-                     printable(entry.arguments.back())),
-         {},
-         {std::string(kWindowsFix)}});
+        {.id = cause_id::kCarriageReturn,
+         .summary = fmt::format("the script's last argument ends in a carriage return: '{}'",
+                                printable(entry.arguments.back())),
+         .fixes = {std::string(kWindowsFix)}});
   }
 }
 
 }  // namespace
+
+std::vector<std::string> find_own_paths() {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  const auto* started_as = reinterpret_cast<const char*>(::getauxval(AT_EXECFN));
+  std::vector<std::string> paths = {started_as != nullptr ? started_as : ""};
+  while (paths.size() <= kMaxLinksFollowed) {
+    const auto target = os::read_link(paths.back());
+    if (!target) break;
+    paths.push_back(target->starts_with('/') ? *target : folder_of(paths.back()) + *target);
+  }
+  paths.push_back(os::read_link("/proc/self/exe").value_or(""));
+  return paths;
+}
 
 std::vector<std::string> EntryPoint::argv(int local_rank) const {
   const TemplateValues values = {{"local_rank", std::to_string(local_rank)}};
@@ -117,7 +190,7 @@ Result<EntryPoint, UsageError> find_entry_point(const CommandLine& line,
     entry.program = entry.interpreter = *interpreter;
     entry.is_wrapped = environment.contains("PYTHON_EXEC") &&
                        os::read_file(entry.interpreter, 2).value_or("#!") == "#!";
-    entry.torch = find_torch_release(entry.interpreter, environment);
+    entry.torch = preflight::find_torch_release(entry.interpreter, environment);
   } else if (entry.kind != Entry::program) {
     entry.findings.push_back(interpreter.error());
   }

@@ -1,11 +1,12 @@
-// What the ranks run, and whether it is there.
+// What the ranks run, with which Python, and whether it is there. A native launcher has no
+// `sys.executable` to go by.
 #pragma once
 
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "launcher/preflight/preflight.h"
+#include "launcher/preflight/probes/torch_install.h"
 #include "launcher/spec/command_line.h"
 
 namespace ddprun {
@@ -18,12 +19,16 @@ struct EntryPoint {
   std::string interpreter;  // a path; empty if there is none
   bool is_wrapped = false;  // PYTHON_EXEC names a script
   std::string program;      // the path to execute
-  std::optional<TorchRelease> torch;
+  std::optional<preflight::TorchRelease> torch;
   std::vector<Finding> findings;  // an error if no rank could start
 
   /// The command of one rank, with its macros filled in.
   std::vector<std::string> argv(int local_rank) const;
 };
+
+/// The path that this binary was started by, each link on the way, and where it really is. A link
+/// in an environment's `bin` belongs to that environment, wherever it leads.
+std::vector<std::string> find_own_paths();
 
 Result<EntryPoint, UsageError> find_entry_point(const CommandLine& line,
                                                 const Environment& environment,

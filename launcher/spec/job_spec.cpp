@@ -5,9 +5,12 @@
 #include <algorithm>
 #include <cctype>
 
+#include "launcher/preflight/probes/host_probe.h"
+#include "launcher/preflight/probes/numa.h"
 #include "launcher/spec/rank_count.h"
 #include "supervisor/base/strings.h"
 #include "supervisor/base/text.h"
+#include "supervisor/diagnosis/model/cause_ids.h"
 #include "supervisor/os/signals.h"
 
 namespace ddprun {
@@ -47,11 +50,10 @@ std::optional<UsageError> read_stopping(const CommandLine& line, JobSpec& spec) 
     if (const auto number = os::catchable_signal(trim(entry))) {
       spec.stop_signals.push_back(*number);
     } else if (!trim(entry).empty()) {
-      spec.findings.push_back({"bad-usage",
-                               Severity::warning,
-                               fmt::format("--signals-to-handle: '{}' cannot be handled", entry),
-                               {},
-                               {"use full names, such as SIGUSR1"}});
+      spec.findings.push_back(
+          {.id = cause_id::kBadUsage,
+           .summary = fmt::format("--signals-to-handle: '{}' cannot be handled", entry),
+           .fixes = {"use full names, such as SIGUSR1"}});
     }
   }
   const auto inherited = lookup(spec.environment, "TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
@@ -85,7 +87,7 @@ std::optional<UsageError> read_hang_detection(const CommandLine& line, JobSpec& 
   if (!pattern) return line.bad_value(Flag::progress_pattern, pattern.error().message);
   spec.progress_pattern = *pattern;
   if (!line.flags.contains(Flag::hang_timeout)) {
-    spec.findings.push_back({"bad-usage", Severity::warning,
+    spec.findings.push_back({cause_id::kBadUsage, Severity::warning,
                              "--progress-pattern has no effect without --hang-timeout"});
   }
   return std::nullopt;
@@ -151,23 +153,26 @@ std::optional<UsageError> read_placement(const CommandLine& line, JobSpec& spec)
 std::optional<UsageError> read_devices(const CommandLine& line, JobSpec& spec) {
   const int first = spec.share ? spec.share->first_local_rank : 0;
   spec.virtual_local_rank = line.is_on(Flag::virtual_local_rank);
-  const bool torchrun_reads_hip = !spec.entry.torch || *spec.entry.torch >= TorchRelease{2, 15};
+  const bool torchrun_reads_hip =
+      !spec.entry.torch || *spec.entry.torch >= preflight::TorchRelease{2, 15};
   if (torchrun_reads_hip && !lookup(spec.environment, "HIP_VISIBLE_DEVICES").value_or("").empty())
     spec.gpu_list_variable = "HIP_VISIBLE_DEVICES";
   const auto devices = lookup(spec.environment, spec.gpu_list_variable);
   if (spec.virtual_local_rank && devices &&
       std::ssize(split(*devices, ',')) < first + spec.local_ranks) {
     spec.findings.push_back(
-        {"gpu-count-mismatch",
-         Severity::error,
-         fmt::format("--virtual-local-rank needs {} GPUs, but {} is '{}'", first + spec.local_ranks,
-                     spec.gpu_list_variable, *devices),
-         {},
-         {"start fewer ranks, or list more GPUs"}});
+        {.id = cause_id::kGpuCountMismatch,
+         .severity = Severity::error,
+         .summary = fmt::format("--virtual-local-rank needs {} GPUs, but {} is '{}'",
+                                first + spec.local_ranks, spec.gpu_list_variable, *devices),
+         .fixes = {"start fewer ranks, or list more GPUs"}});
   }
   if (const auto mode = line.text(Flag::numa_binding)) {
     const os::ExitOnStopSignal interruptible;  // a driver may hang
-    auto cpus = numa_cpus(*mode, first + spec.local_ranks, spec.environment);
+    const auto visible = preflight::find_visible_gpus(spec.environment, "");
+    if (!visible) return line.bad_value(Flag::numa_binding, visible.error().message);
+    const auto cpus = preflight::plan_numa_binding(*mode, first + spec.local_ranks, visible->gpus,
+                                                   preflight::allowed_cpus());
     if (!cpus) return line.bad_value(Flag::numa_binding, cpus.error().message);
     spec.cpus.assign(cpus->begin() + first, cpus->end());
   }
@@ -200,7 +205,7 @@ Result<JobSpec, UsageError> read_job_spec(const CommandLine& line, const Environ
   auto output = read_output_spec(line, environment);
   if (!output) return output.error();
   JobSpec spec{.environment = environment,
-               .platform = detect_platform(environment),
+               .platform = preflight::detect_platform(environment),
                .entry = *entry,
                .output = std::move(*output),
                .findings = entry->findings};

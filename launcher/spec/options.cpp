@@ -1,7 +1,8 @@
 #include "launcher/spec/options.h"
 
-#include <algorithm>
-#include <cctype>
+#include <fmt/format.h>
+
+#include <boost/algorithm/string.hpp>
 
 namespace ddprun {
 namespace {
@@ -122,9 +123,7 @@ constexpr Option kOptions[] = {
 }  // namespace option_table
 
 std::string with_underscores(std::string_view name) {
-  std::string spelling(name);
-  std::ranges::replace(spelling, '-', '_');
-  return spelling;
+  return boost::replace_all_copy(std::string(name), "-", "_");
 }
 
 }  // namespace
@@ -138,11 +137,38 @@ std::vector<std::string> Option::spellings() const {
 std::string Option::variable() const {
   if (origin == Origin::torchrun_without_variable || origin == Origin::ours_without_variable)
     return "";
-  std::string upper = with_underscores(name);
-  for (char& each : upper) each = static_cast<char>(std::toupper(each));
-  return (origin == Origin::torchrun ? "PET_" : "DDPRUN_") + upper;
+  return (origin == Origin::torchrun ? "PET_" : "DDPRUN_") +
+         boost::to_upper_copy(with_underscores(name));
 }
 
 std::span<const Option> all_options() { return option_table::kOptions; }
+
+std::string help_text() {
+  constexpr size_t kHelpColumn = 30;
+  std::string text = R"(Runs a distributed PyTorch job as torchrun does, and says why it failed.
+
+Usage:
+  ddprun [flags] SCRIPT [args]        run a job
+  ddprun doctor [flags] [SCRIPT]      check this machine
+  ddprun explain [--json] FILE...     diagnose logs, show a report, or describe a cause id
+  ddprun status [--json] [--stacks]   show your running jobs
+
+Example:
+  ddprun --nproc 3 main.py --lr 0.1
+)";
+  for (const Option& option : all_options()) {
+    if (!option.heading.empty()) text += fmt::format("\n{}:\n", option.heading);
+    const std::string letter = option.letter != 0 ? fmt::format("-{}, ", option.letter) : "";
+    std::string usage =
+        fmt::format("{} {}--{} {}", option.origin == Option::Origin::ours ? '*' : ' ', letter,
+                    option.name, option.value);
+    if (usage.size() >= kHelpColumn) usage += "\n" + std::string(kHelpColumn, ' ');
+    text += fmt::format("{:<{}}{}\n", usage, kHelpColumn, option.help);
+  }
+  return text + R"(
+Flags may be spelled with underscores. torchrun's also come from PET_<FLAG>, and ddprun's own,
+marked *, from DDPRUN_<FLAG>. See ddprun(1).
+)";
+}
 
 }  // namespace ddprun

@@ -96,4 +96,6 @@ struct Option {
 
 std::span<const Option> all_options();
 
+std::string help_text();
+
 }  // namespace ddprun

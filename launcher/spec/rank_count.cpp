@@ -1,11 +1,11 @@
 #include "launcher/spec/rank_count.h"
 
 #include <fmt/format.h>
-#include <sched.h>
 
 #include <algorithm>
 
-#include "launcher/preflight/preflight.h"
+#include "launcher/preflight/probes/host_probe.h"
+#include "launcher/preflight/probes/numa.h"
 #include "supervisor/base/strings.h"
 #include "supervisor/os/files.h"
 #include "supervisor/os/run_program.h"
@@ -16,11 +16,7 @@ namespace {
 
 constexpr std::chrono::minutes kTorchImportDeadline{2};
 
-int usable_cpus() {
-  cpu_set_t masks[8];
-  if (::sched_getaffinity(0, sizeof masks, masks) != 0) return 1;
-  return CPU_COUNT_S(sizeof masks, masks);
-}
+int usable_cpus() { return std::max<int>(1, preflight::allowed_cpus().size()); }
 
 /// Only torch can count devices that neither NVML nor sysfs shows.
 int count_through_torch(std::string_view module, const std::string& interpreter,
@@ -54,8 +50,9 @@ Result<int> count_ranks(const std::string& value, const std::string& interpreter
     return Error{"torch sees no XPU"};
   }
   if (value != "gpu" && value != "auto") return Error{"give a number, gpu, cpu, xpu or auto"};
-  auto gpus = count_visible_gpus(environment, interpreter);
-  if (!gpus || *gpus > 0) return gpus;
+  const auto gpus = preflight::find_visible_gpus(environment, interpreter);
+  if (!gpus) return gpus.error();
+  if (gpus->count > 0) return *gpus->count;
   if (value == "gpu") {  // as with ROCm under WSL, or another vendor's CUDA
     const int devices = count_through_torch("cuda", interpreter, environment);
     if (devices > 0) return devices;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstdint>
 #include <initializer_list>
 #include <optional>
 #include <string>
@@ -45,6 +46,15 @@ std::optional<T> to_integer(std::string_view text, int base = 10) {
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base);
   if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
   return value;
+}
+
+/// The number on the line "KEY NUMBER" of a file in /proc or /sys.
+inline std::optional<uint64_t> keyed_count(std::string_view text, std::string_view key) {
+  for (const auto line : split(text, '\n')) {
+    const auto fields = words(line);
+    if (fields.size() == 2 && fields[0] == key) return to_integer<uint64_t>(fields[1]);
+  }
+  return std::nullopt;
 }
 
 inline bool contains(std::string_view text, std::string_view part) {

@@ -58,14 +58,6 @@ std::optional<uint64_t> read_count(const std::string& path) {
   return to_integer<uint64_t>(read_file(path, 64).value_or(""));
 }
 
-std::optional<uint64_t> keyed_count(std::string_view text, std::string_view key) {
-  for (const auto line : split(text, '\n')) {
-    const auto fields = words(line);
-    if (fields.size() == 2 && fields[0] == key) return to_integer<uint64_t>(fields[1]);
-  }
-  return std::nullopt;
-}
-
 std::optional<uint64_t> unreclaimable_bytes(const std::string& folder, bool v2) {
   const auto used = read_count(folder + (v2 ? "/memory.current" : "/memory.usage_in_bytes"));
   if (!used) return std::nullopt;

@@ -1,10 +1,10 @@
-// Compiles only if launcher/preflight/probes/nvidia_api.h agrees with NVIDIA's header. The test
+// Compiles only if launcher/preflight/facts/nvidia_api.h agrees with NVIDIA's header. The test
 // suite builds it with one of CHECK_NVML, CHECK_CUDA and CHECK_NCCL, wherever that header is
 // installed.
 #include <string_view>
 #include <type_traits>
 
-#include "launcher/preflight/probes/nvidia_api.h"
+#include "launcher/preflight/facts/nvidia_api.h"
 
 namespace ours = ddprun::preflight;
 

@@ -9,7 +9,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "launcher/preflight/probes/nvidia_api.h"
+#include "launcher/preflight/facts/nvidia_api.h"
 
 inline const char* setting(const char* name, int gpu = -1, const char* otherwise = nullptr) {
   char variable[128];

@@ -1,14 +1,5 @@
 #include "launcher/preflight/checks/checks.h"
 
-#include <fmt/core.h>
-
-#include <algorithm>
-
-#include "launcher/preflight/self_test/self_test.h"
-#include "launcher/preflight/text_search.h"
-#include "supervisor/base/strings.h"
-#include "supervisor/base/text.h"
-
 namespace ddprun::preflight {
 namespace {
 
@@ -50,7 +41,8 @@ bool keeps_to_cpu(const HostFacts& host, const JobShape& job) {
   return host.script.gloo_only || (all_hidden && !host.script.picks_gpus);
 }
 
-/// Findings quote variables, paths and drivers, so all their text is made safe here.
+}  // namespace
+
 void add_finding(std::vector<Finding>& findings, Finding finding, const HostFacts& host) {
   finding.host = host.host;
   finding.summary = printable(finding.summary);
@@ -60,8 +52,6 @@ void add_finding(std::vector<Finding>& findings, Finding finding, const HostFact
   const auto place = std::ranges::find_if(findings, is_milder);
   findings.insert(place, std::move(finding));
 }
-
-}  // namespace
 
 std::vector<Finding> run_checks(const HostFacts& host, const JobShape& job) {
   std::vector<Finding> findings;
@@ -74,12 +64,6 @@ std::vector<Finding> run_checks(const HostFacts& host, const JobShape& job) {
   for (Check* check : kOtherChecks) {
     if (auto finding = check(host, job)) add_finding(findings, std::move(*finding), host);
   }
-  return findings;
-}
-
-std::vector<Finding> examine(const HostFacts& host, const JobShape& job, const Say& say) {
-  std::vector<Finding> findings = run_checks(host, job);
-  if (job.nccl_self_test) add_finding(findings, run_self_test(host, job, say), host);
   return findings;
 }
 
@@ -110,6 +94,12 @@ std::span<const Gpu> gpus_in_use(const HostFacts& host, const JobShape& job) {
 bool ends_list_on_purpose(std::string_view entry) {
   entry = trim(entry);
   return entry.empty() || entry == "-1" || entry == "NoDevFiles";
+}
+
+std::string fix_on(Platform platform, const PlatformFixes& fixes) {
+  if (platform == Platform::docker && !fixes.docker.empty()) return fixes.docker;
+  if (platform == Platform::kubernetes && !fixes.kubernetes.empty()) return fixes.kubernetes;
+  return platform == Platform::slurm && !fixes.slurm.empty() ? fixes.slurm : fixes.other;
 }
 
 std::string gpu_label(const Gpu& gpu) {

@@ -1,15 +1,21 @@
 // The checks: pure functions from facts to findings. Each is listed in ddprun-doctor(1).
 #pragma once
 
-#include <optional>
-#include <span>
-#include <string>
-#include <vector>
+#include <fmt/format.h>
 
-#include "launcher/preflight/host_facts.h"
+#include <algorithm>
+#include <boost/algorithm/string/join.hpp>
+#include <span>
+
+#include "launcher/preflight/facts/host_facts.h"
+#include "launcher/preflight/facts/nvidia_api.h"
+#include "supervisor/base/strings.h"
 #include "supervisor/base/text.h"
+#include "supervisor/diagnosis/model/cause_ids.h"
 
 namespace ddprun::preflight {
+
+using boost::algorithm::join;
 
 using MaybeFinding = std::optional<Finding>;
 using Check = MaybeFinding(const HostFacts& host, const JobShape& job);
@@ -17,8 +23,9 @@ using Check = MaybeFinding(const HostFacts& host, const JobShape& job);
 /// Every check's finding, the gravest first.
 std::vector<Finding> run_checks(const HostFacts& host, const JobShape& job);
 
-/// The checks, and then the NCCL self-test if the job asks for it.
-std::vector<Finding> examine(const HostFacts& host, const JobShape& job, const Say& say);
+/// Keeps the gravest first. Findings quote variables, paths and drivers, so their text is made
+/// safe.
+void add_finding(std::vector<Finding>& findings, Finding finding, const HostFacts& host);
 
 // driver_checks.cpp
 Check check_probe, check_driver_present, check_driver_mismatch, check_stub_library;
@@ -48,6 +55,12 @@ std::span<const Gpu> gpus_in_use(const HostFacts& host, const JobShape& job);
 
 /// Whether this entry of CUDA_VISIBLE_DEVICES is one of the usual ways to say "no more".
 bool ends_list_on_purpose(std::string_view entry);
+
+/// One fix, as each platform spells it. `other` stands in for those that are left empty.
+struct PlatformFixes {
+  std::string docker, kubernetes, slurm, other;
+};
+std::string fix_on(Platform platform, const PlatformFixes& fixes);
 
 /// "GPU 3 (NVIDIA H100, 0000:3b:00.0)".
 std::string gpu_label(const Gpu& gpu);

@@ -1,27 +1,15 @@
 // The GPU driver, and torch's fit with it.
-#include <fmt/core.h>
-
-#include <algorithm>
-
 #include "launcher/preflight/checks/checks.h"
-#include "launcher/preflight/probes/nvidia_api.h"
-#include "launcher/preflight/text_search.h"
-#include "supervisor/base/strings.h"
 
 namespace ddprun::preflight {
 namespace {
 
 std::string how_to_get_gpus(Platform platform) {
-  switch (platform) {
-    case Platform::docker:
-      return "start the container with --gpus all";
-    case Platform::kubernetes:
-      return "add nvidia.com/gpu to the container's resources.limits";
-    case Platform::slurm:
-      return "ask Slurm for GPUs, for example with --gpus-per-node";
-    default:
-      return "install or load the NVIDIA driver, until nvidia-smi lists the GPUs";
-  }
+  return fix_on(platform,
+                {.docker = "start the container with --gpus all",
+                 .kubernetes = "add nvidia.com/gpu to the container's resources.limits",
+                 .slurm = "ask Slurm for GPUs, for example with --gpus-per-node",
+                 .other = "install or load the NVIDIA driver, until nvidia-smi lists the GPUs"});
 }
 
 /// Machine code serves later minors of its major, PTX any later GPU, and "90a" only itself.
@@ -47,22 +35,20 @@ bool is_unexplained_failure(int status, const JobShape& job) {
 MaybeFinding check_probe(const HostFacts& host, const JobShape&) {
   if (!host.driver.trouble.empty()) {
     return Finding{
-        "gpu-probe-failed",
-        Severity::warning,
-        "the GPUs were not checked: the process asking the driver " + host.driver.trouble,
-        {},
-        {"see whether nvidia-smi answers, and look for Xid lines in dmesg",
-         "if the driver is only slow, raise DDPRUN_DRIVER_TIMEOUT or turn on persistence "
-         "mode with nvidia-smi -pm 1"}};
+        .id = cause_id::kGpuProbeFailed,
+        .summary =
+            "the GPUs were not checked: the process asking the driver " + host.driver.trouble,
+        .fixes = {"see whether nvidia-smi answers, and look for Xid lines in dmesg",
+                  "if the driver is only slow, raise DDPRUN_DRIVER_TIMEOUT or turn on persistence "
+                  "mode with nvidia-smi -pm 1"}};
   }
   if (host.nccl.trouble.empty()) return std::nullopt;
   return Finding{
-      "gpu-probe-failed",
-      host.nccl.only_slow ? Severity::note : Severity::warning,
-      "NCCL's version is unknown: the process asking for it " + host.nccl.trouble,
-      {},
-      {host.nccl.only_slow ? "if its filesystem is only slow, raise DDPRUN_DRIVER_TIMEOUT"
-                           : "if the job fails in NCCL too, reinstall it"}};
+      .id = cause_id::kGpuProbeFailed,
+      .severity = host.nccl.only_slow ? Severity::note : Severity::warning,
+      .summary = "NCCL's version is unknown: the process asking for it " + host.nccl.trouble,
+      .fixes = {host.nccl.only_slow ? "if its filesystem is only slow, raise DDPRUN_DRIVER_TIMEOUT"
+                                    : "if the job fails in NCCL too, reinstall it"}};
 }
 
 MaybeFinding check_driver_present(const HostFacts& host, const JobShape& job) {
@@ -86,11 +72,10 @@ MaybeFinding check_driver_present(const HostFacts& host, const JobShape& job) {
   // The CPU nodes of a cluster often have the libraries, and a container sees its host's bus.
   const bool broken = host.nvidia_hardware && driver.nvml_status == nvml::kDriverNotLoaded;
   const bool loud = wanted || broken || job.for_doctor;
-  Finding finding{"gpu-driver-missing",
-                  loud ? Severity::warning : Severity::note,
-                  "no GPU can be used: " + reason,
-                  {},
-                  {how_to_get_gpus(host.platform)}};
+  Finding finding{.id = cause_id::kGpuDriverMissing,
+                  .severity = loud ? Severity::warning : Severity::note,
+                  .summary = "no GPU can be used: " + reason,
+                  .fixes = {how_to_get_gpus(host.platform)}};
   if (wanted) finding.evidence.push_back(job.target + " asks for the nccl backend");
   if (host.nvidia_hardware) finding.evidence.emplace_back("the PCI bus has an NVIDIA GPU");
   return finding;
@@ -98,7 +83,7 @@ MaybeFinding check_driver_present(const HostFacts& host, const JobShape& job) {
 
 MaybeFinding check_driver_mismatch(const HostFacts& host, const JobShape& job) {
   const DriverFacts& driver = host.driver;
-  Finding finding{"cuda-driver-mismatch", severity_if_gpus_unusable(host, job)};
+  Finding finding{cause_id::kCudaDriverMismatch, severity_if_gpus_unusable(host, job)};
   if (driver.nvml_status == nvml::kVersionMismatch || driver.cuda_status == cuda::kDriverMismatch) {
     finding.summary = "the NVIDIA kernel driver and its libraries are of different versions";
     finding.evidence = {driver.nvml_status == nvml::kVersionMismatch
@@ -118,12 +103,10 @@ MaybeFinding check_driver_mismatch(const HostFacts& host, const JobShape& job) {
         "on a machine with NVSwitch, start nvidia-fabricmanager of the driver's version"};
   } else if (host.visible.count > 0 &&
              is_unexplained_failure(driver.cuda_status.value_or(0), job)) {
-    return Finding{"cuda-error",
-                   Severity::warning,
-                   fmt::format("NVML lists {}, but cuInit gave error {}",
-                               counted(*host.visible.count, "GPU"), *driver.cuda_status),
-                   {},
-                   {"check that /dev/nvidia-uvm exists, and look for Xid lines in dmesg"}};
+    return Finding{.id = cause_id::kCudaError,
+                   .summary = fmt::format("NVML lists {}, but cuInit gave error {}",
+                                          counted(*host.visible.count, "GPU"), *driver.cuda_status),
+                   .fixes = {"check that /dev/nvidia-uvm exists, and look for Xid lines in dmesg"}};
   } else {
     return std::nullopt;
   }
@@ -133,11 +116,12 @@ MaybeFinding check_driver_mismatch(const HostFacts& host, const JobShape& job) {
 MaybeFinding check_stub_library(const HostFacts& host, const JobShape& job) {
   if (host.driver.cuda_status != cuda::kStubLibrary) return std::nullopt;
   const bool loud = uses_gpus(host, job) || host.script.needs_nccl || job.for_doctor;
-  return Finding{"cuda-stub-library",
-                 loud ? Severity::warning : Severity::note,
-                 "libcuda.so.1 is the CUDA toolkit's stub, which cannot run anything (error 34)",
-                 {"the loader finds it at " + host.driver.cuda_path},
-                 {"take that folder off LD_LIBRARY_PATH; it is meant for linking only"}};
+  return Finding{
+      .id = cause_id::kCudaStubLibrary,
+      .severity = loud ? Severity::warning : Severity::note,
+      .summary = "libcuda.so.1 is the CUDA toolkit's stub, which cannot run anything (error 34)",
+      .evidence = {"the loader finds it at " + host.driver.cuda_path},
+      .fixes = {"take that folder off LD_LIBRARY_PATH; it is meant for linking only"}};
 }
 
 MaybeFinding check_torch_cuda_version(const HostFacts& host, const JobShape&) {
@@ -149,12 +133,13 @@ MaybeFinding check_torch_cuda_version(const HostFacts& host, const JobShape&) {
   const int offered = *host.driver.cuda_version / 1000;
   if (needed <= offered) return std::nullopt;
   return Finding{
-      "cuda-driver-mismatch",
-      Severity::warning,
-      fmt::format("torch {} is built for CUDA {}, but the driver supports only CUDA {}",
-                  torch->version, torch->cuda, format_cuda_version(*host.driver.cuda_version)),
-      {fmt::format("driver {}; torch in {}", host.driver.version, torch->folder)},
-      {fmt::format("install a torch built for CUDA {}, or a driver for CUDA {}", offered, needed)}};
+      .id = cause_id::kCudaDriverMismatch,
+      .summary =
+          fmt::format("torch {} is built for CUDA {}, but the driver supports only CUDA {}",
+                      torch->version, torch->cuda, format_cuda_version(*host.driver.cuda_version)),
+      .evidence = {fmt::format("driver {}; torch in {}", host.driver.version, torch->folder)},
+      .fixes = {fmt::format("install a torch built for CUDA {}, or a driver for CUDA {}", offered,
+                            needed)}};
 }
 
 MaybeFinding check_torch_architectures(const HostFacts& host, const JobShape& job) {
@@ -166,12 +151,11 @@ MaybeFinding check_torch_architectures(const HostFacts& host, const JobShape& jo
     };
     if (!gpu.capability || std::ranges::any_of(torch->architectures, serves)) continue;
     return Finding{
-        "cuda-arch-mismatch",
-        Severity::warning,
-        fmt::format("{} is sm_{}, for which torch {} has no code", gpu_label(gpu), *gpu.capability,
-                    torch->version),
-        {"it is built for " + join(torch->architectures, " ")},
-        {fmt::format(
+        .id = cause_id::kCudaArchMismatch,
+        .summary = fmt::format("{} is sm_{}, for which torch {} has no code", gpu_label(gpu),
+                               *gpu.capability, torch->version),
+        .evidence = {"it is built for " + join(torch->architectures, " ")},
+        .fixes = {fmt::format(
             "install a torch built for sm_{}, or leave this GPU out of CUDA_VISIBLE_DEVICES",
             *gpu.capability)}};
   }
@@ -187,13 +171,14 @@ MaybeFinding check_torch_backend(const HostFacts& host, const JobShape& job) {
   const bool wanted = host.script.needs_nccl || job.one_rank_per_gpu || job.for_doctor;
   const bool loud = wanted || (!rocm && !host.script.gloo_only);
   const char* build = torch->cpu_only ? "CPU-only" : rocm ? "CUDA" : "ROCm";
-  return Finding{"backend-unavailable",
-                 loud ? Severity::warning : Severity::note,
-                 fmt::format("torch {} is a {} build, and cannot use the {} here", torch->version,
+  return Finding{
+      .id = cause_id::kBackendUnavailable,
+      .severity = loud ? Severity::warning : Severity::note,
+      .summary = fmt::format("torch {} is a {} build, and cannot use the {} here", torch->version,
                              build, counted(*host.visible.count, rocm ? "AMD GPU" : "GPU")),
-                 {"it is in " + torch->folder},
-                 {fmt::format("install a {} build of torch, or use the gloo backend on the CPU",
-                              rocm ? "ROCm" : "CUDA")}};
+      .evidence = {"it is in " + torch->folder},
+      .fixes = {fmt::format("install a {} build of torch, or use the gloo backend on the CPU",
+                            rocm ? "ROCm" : "CUDA")}};
 }
 
 }  // namespace ddprun::preflight

@@ -1,13 +1,5 @@
 // The GPUs themselves: how many, how healthy, and who else is on them.
-#include <fmt/core.h>
-
-#include <algorithm>
-
 #include "launcher/preflight/checks/checks.h"
-#include "launcher/preflight/probes/nvidia_api.h"
-#include "launcher/preflight/text_search.h"
-#include "supervisor/base/strings.h"
-#include "supervisor/base/text.h"
 
 namespace ddprun::preflight {
 namespace {
@@ -128,7 +120,7 @@ MaybeFinding check_gpu_count(const HostFacts& host, const JobShape& job) {
 
   const bool mistake = list_ends_by_mistake(visible);
   const bool loud = mistake || (uses_gpus(host, job) ? !can_do_with_fewer_gpus(host, job) : wanted);
-  Finding finding{"gpu-count-mismatch", loud ? Severity::warning : Severity::note,
+  Finding finding{cause_id::kGpuCountMismatch, loud ? Severity::warning : Severity::note,
                   fmt::format("{} on this node, but {} visible", counted(job.local_ranks, "rank"),
                               counted(*visible.count, "GPU"))};
   if (certain) finding.severity = severity_if_gpus_unusable(host, job);
@@ -149,11 +141,10 @@ MaybeFinding check_device_list(const HostFacts& host, const JobShape& job) {
   const Visibility& visible = host.visible;
   // With too few GPUs left, the count's finding tells of the list.
   if (!list_ends_by_mistake(visible) || job.local_ranks > visible.count) return std::nullopt;
-  return Finding{"gpu-list-invalid",
-                 Severity::warning,
-                 explain_device_list(host),
-                 {counted(*visible.count, "GPU") + " left visible"},
-                 {fix_device_list(host)}};
+  return Finding{.id = cause_id::kGpuListInvalid,
+                 .summary = explain_device_list(host),
+                 .evidence = {counted(*visible.count, "GPU") + " left visible"},
+                 .fixes = {fix_device_list(host)}};
 }
 
 MaybeFinding check_gpu_health(const HostFacts& host, const JobShape& job) {
@@ -173,7 +164,7 @@ MaybeFinding check_gpu_health(const HostFacts& host, const JobShape& job) {
     }
     ailments.push_back(gpu_label(gpu) + " " + ailment);
     if (worst && worst->severity >= severity) continue;
-    worst = Finding{"gpu-hardware-fault", severity, ailments.back()};
+    worst = Finding{cause_id::kGpuHardwareFault, severity, ailments.back()};
     worst->fixes = {
         fmt::format("avoid this GPU until it is reset (nvidia-smi -r -i {}) or the "
                     "machine is rebooted; dmesg should have an Xid line for it",
@@ -197,12 +188,13 @@ MaybeFinding check_gpu_memory(const HostFacts& host, const JobShape& job) {
       continue;
     }
     const bool expected = host.script.picks_gpus || uses_mps(host, job);
-    finding = Finding{"gpu-memory-held",
-                      expected ? Severity::note : Severity::warning,
-                      use,
-                      {describe_holders(gpu)},
-                      {"end that process if it is left over from a job of yours, or choose other "
-                       "GPUs with CUDA_VISIBLE_DEVICES"}};
+    finding = Finding{
+        .id = cause_id::kGpuMemoryHeld,
+        .severity = expected ? Severity::note : Severity::warning,
+        .summary = use,
+        .evidence = {describe_holders(gpu)},
+        .fixes = {"end that process if it is left over from a job of yours, or choose other "
+                  "GPUs with CUDA_VISIBLE_DEVICES"}};
   }
   if (finding && finding->evidence.size() > 1) {
     finding->summary += fmt::format("; {} GPUs are occupied", finding->evidence.size());
@@ -212,7 +204,7 @@ MaybeFinding check_gpu_memory(const HostFacts& host, const JobShape& job) {
 
 MaybeFinding check_compute_mode(const HostFacts& host, const JobShape& job) {
   for (const Gpu& gpu : gpus_in_use(host, job)) {
-    Finding finding{"gpu-compute-mode", Severity::warning, gpu_label(gpu)};
+    Finding finding{cause_id::kGpuComputeMode, Severity::warning, gpu_label(gpu)};
     finding.fixes = {
         fmt::format("use another GPU, or have root run nvidia-smi -i {} -c DEFAULT", gpu.index)};
     if (gpu.compute_mode == nvml::kComputeProhibited) {
@@ -239,21 +231,22 @@ MaybeFinding check_mig(const HostFacts& host, const JobShape& job) {
   for (const Gpu& gpu : gpus_in_use(host, job)) {
     if (!gpu.mig_enabled) continue;
     if (gpu.mig_uuids.empty() && !names_instances) {
-      return Finding{"gpu-mig",
-                     Severity::warning,
-                     gpu_label(gpu) + " is in MIG mode, and no instance of it can be seen",
-                     {},
-                     {"create an instance with nvidia-smi mig -cgi PROFILE -C, or turn MIG off"}};
+      return Finding{
+          .id = cause_id::kGpuMig,
+          .summary = gpu_label(gpu) + " is in MIG mode, and no instance of it can be seen",
+          .fixes = {"create an instance with nvidia-smi mig -cgi PROFILE -C, or turn MIG off"}};
     }
     if (job.local_ranks == 1) continue;
     return Finding{
-        "gpu-mig",
-        host.script.avoids_nccl ? Severity::note : Severity::warning,
-        fmt::format("{} would run on MIG instances, which NCCL does not generally support",
-                    counted(job.local_ranks, "rank")),
-        {gpu_label(gpu) + " is split into " + counted(gpu.mig_uuids.size(), "instance")},
-        {"use whole GPUs; or gloo, with one MIG-... entry of CUDA_VISIBLE_DEVICES for "
-         "each rank (--virtual-local-rank)"}};
+        .id = cause_id::kGpuMig,
+        .severity = host.script.avoids_nccl ? Severity::note : Severity::warning,
+        .summary =
+            fmt::format("{} would run on MIG instances, which NCCL does not generally support",
+                        counted(job.local_ranks, "rank")),
+        .evidence = {gpu_label(gpu) + " is split into " +
+                     counted(gpu.mig_uuids.size(), "instance")},
+        .fixes = {"use whole GPUs; or gloo, with one MIG-... entry of CUDA_VISIBLE_DEVICES for "
+                  "each rank (--virtual-local-rank)"}};
   }
   return std::nullopt;
 }
@@ -262,12 +255,11 @@ MaybeFinding check_vgpu_licence(const HostFacts& host, const JobShape& job) {
   const auto gpus = gpus_in_use(host, job);
   const auto found = std::ranges::find(gpus, std::optional(false), &Gpu::licensed);
   if (found == gpus.end() && host.driver.cuda_status != cuda::kNotLicensed) return std::nullopt;
-  return Finding{"vgpu-unlicensed",
-                 Severity::warning,
-                 (found != gpus.end() ? gpu_label(*found) : "the GPU") +
-                     " is an NVIDIA vGPU without a licence, so CUDA may be slowed or refused",
-                 {},
-                 {"see nvidia-smi -q | grep -i license, and the log of nvidia-gridd"}};
+  return Finding{
+      .id = cause_id::kVgpuUnlicensed,
+      .summary = (found != gpus.end() ? gpu_label(*found) : "the GPU") +
+                 " is an NVIDIA vGPU without a licence, so CUDA may be slowed or refused",
+      .fixes = {"see nvidia-smi -q | grep -i license, and the log of nvidia-gridd"}};
 }
 
 }  // namespace ddprun::preflight

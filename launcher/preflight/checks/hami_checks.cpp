@@ -1,10 +1,4 @@
-#include <fmt/core.h>
-
-#include <algorithm>
-
 #include "launcher/preflight/checks/checks.h"
-#include "launcher/preflight/text_search.h"
-#include "supervisor/base/text.h"
 
 namespace ddprun::preflight {
 namespace {
@@ -27,10 +21,9 @@ MaybeFinding check_hami_start_lock(const HostFacts& host, const JobShape& job) {
   const HamiLock& lock = hami.start_lock;
   const bool endless = hami.generation == HamiGeneration::endless_file;
   const bool is_file = endless || hami.generation == HamiGeneration::expiring_file;
-  Finding finding{"vgpu-lock",
-                  Severity::warning,
-                  fmt::format("HAMi's start-up lock is {}", describe(lock.state)),
-                  {fmt::format("{}; HAMi {}", lock.detail, describe(hami.generation))}};
+  Finding finding{.id = cause_id::kVgpuLock,
+                  .summary = fmt::format("HAMi's start-up lock is {}", describe(lock.state)),
+                  .evidence = {fmt::format("{}; HAMi {}", lock.detail, describe(hami.generation))}};
   const std::string cure = is_file ? remove_lock_file() : remove_region_file(hami);
   if (lock.state == LockState::unwritable) {
     finding.summary += endless ? ", so each rank will wait for ever as CUDA starts"
@@ -58,25 +51,27 @@ MaybeFinding check_hami_region(const HostFacts& host, const JobShape& job) {
   const HamiLock& lock = host.hami->region_lock;
   if (lock.state == LockState::unwritable) {
     const bool known = host.hami->generation != HamiGeneration::unknown;
-    return Finding{"vgpu-fault",
-                   known ? severity_if_gpus_unusable(host, job) : Severity::warning,
-                   "HAMi's region file is unwritable, so any process that uses the GPU will die",
-                   {lock.detail},
-                   {fmt::format("make {} writable, or point CUDA_DEVICE_MEMORY_SHARED_CACHE at a "
-                                "place that is",
-                                host.hami->region_file)}};
+    return Finding{
+        .id = cause_id::kVgpuFault,
+        .severity = known ? severity_if_gpus_unusable(host, job) : Severity::warning,
+        .summary = "HAMi's region file is unwritable, so any process that uses the GPU will die",
+        .evidence = {lock.detail},
+        .fixes = {fmt::format("make {} writable, or point CUDA_DEVICE_MEMORY_SHARED_CACHE at a "
+                              "place that is",
+                              host.hami->region_file)}};
   }
   if (lock.state != LockState::stale && lock.state != LockState::held) return std::nullopt;
   const bool stuck = lock.state == LockState::stale || lock.outlasted_wait;
-  return Finding{"vgpu-lock",
-                 stuck ? Severity::warning : Severity::note,
-                 fmt::format("HAMi's region lock is {}, so the ranks may stall as CUDA starts; the "
+  return Finding{
+      .id = cause_id::kVgpuLock,
+      .severity = stuck ? Severity::warning : Severity::note,
+      .summary = fmt::format("HAMi's region lock is {}, so the ranks may stall as CUDA starts; the "
                              "GPUs were not checked",
                              describe(lock.state)),
-                 {host.hami->region_file + ": " + lock.detail},
-                 {lock.state == LockState::held && !lock.holder.empty()
-                      ? fmt::format("see what pid {} is doing, and end it if it hangs", lock.holder)
-                      : remove_region_file(*host.hami)}};
+      .evidence = {host.hami->region_file + ": " + lock.detail},
+      .fixes = {lock.state == LockState::held && !lock.holder.empty()
+                    ? fmt::format("see what pid {} is doing, and end it if it hangs", lock.holder)
+                    : remove_region_file(*host.hami)}};
 }
 
 MaybeFinding check_hami_nccl_crash(const HostFacts& host, const JobShape& job) {
@@ -96,35 +91,36 @@ MaybeFinding check_hami_nccl_crash(const HostFacts& host, const JobShape& job) {
   const bool known = host.hami->crashes_in_nccl;
   const char* where = nccl_tries ? "NCCL's start-up" : "torch's allocator with expandable_segments";
   return Finding{
-      "vgpu-fault",
-      known ? Severity::warning : Severity::note,
-      known ? fmt::format("this HAMi (2.7.0 to 2.8.0) can crash with SIGSEGV in {}", where)
-            : "if this HAMi is 2.8.2, which cannot be told from 2.9.0, it can crash in NCCL's "
-              "start-up",
-      {fmt::format("the hook for cuMemCreate in {} fails with 'Illegal device id'",
-                   host.hami->library)},
-      {nccl_tries ? "upgrade to HAMi 2.8.3 or newer; until then, try NCCL_CUMEM_HOST_ENABLE=0 with "
-                    "NCCL_CUMEM_ENABLE=0 and a larger /dev/shm"
-                  : "upgrade to HAMi 2.8.3 or newer, or turn expandable_segments off",
-       "use whole GPUs"}};
+      .id = cause_id::kVgpuFault,
+      .severity = known ? Severity::warning : Severity::note,
+      .summary =
+          known ? fmt::format("this HAMi (2.7.0 to 2.8.0) can crash with SIGSEGV in {}", where)
+                : "if this HAMi is 2.8.2, which cannot be told from 2.9.0, it can crash in NCCL's "
+                  "start-up",
+      .evidence = {fmt::format("the hook for cuMemCreate in {} fails with 'Illegal device id'",
+                               host.hami->library)},
+      .fixes = {
+          nccl_tries
+              ? "upgrade to HAMi 2.8.3 or newer; until then, try NCCL_CUMEM_HOST_ENABLE=0 with "
+                "NCCL_CUMEM_ENABLE=0 and a larger /dev/shm"
+              : "upgrade to HAMi 2.8.3 or newer, or turn expandable_segments off",
+          "use whole GPUs"}};
 }
 
 MaybeFinding check_hami_quota(const HostFacts& host, const JobShape&) {
   if (!host.hami) return std::nullopt;
   const auto& quotas = host.hami->quotas;
-  const size_t devices = std::min(quotas.size(), std::max<size_t>(1, host.driver.gpus.size()));
   std::vector<std::string> parts;
-  for (size_t device = 0; device < devices; ++device) {
+  for (size_t device = 0; device < quotas.size(); ++device) {
     if (quotas[device])
       parts.push_back(fmt::format("{} on GPU {}", format_bytes(*quotas[device]), device));
   }
   if (parts.empty()) return std::nullopt;
   return Finding{
-      "vgpu-quota",
-      Severity::note,
-      "HAMi limits this container to " + join(parts, ", "),
-      {},
-      {"if the job runs out of GPU memory, raise nvidia.com/gpumem in the pod's limits"}};
+      .id = cause_id::kVgpuQuota,
+      .severity = Severity::note,
+      .summary = "HAMi limits this container to " + join(parts, ", "),
+      .fixes = {"if the job runs out of GPU memory, raise nvidia.com/gpumem in the pod's limits"}};
 }
 
 }  // namespace ddprun::preflight

@@ -1,12 +1,5 @@
 // The launch itself: the script, its interpreter, and the interfaces it is told to use.
-#include <fmt/core.h>
-
-#include <algorithm>
-
 #include "launcher/preflight/checks/checks.h"
-#include "launcher/preflight/text_search.h"
-#include "supervisor/base/strings.h"
-#include "supervisor/base/text.h"
 
 namespace ddprun::preflight {
 namespace {
@@ -36,13 +29,13 @@ MaybeFinding check_passed_local_rank(const HostFacts& host, const JobShape& job)
   const char* passed = dash ? "--local-rank" : "--local_rank";
   const char* other = dash ? "--local_rank" : "--local-rank";
   // With neither spelling in sight, another file may well add the option.
-  return Finding{"local-rank-argument",
-                 has_other ? Severity::warning : Severity::note,
-                 fmt::format("with torch {}, each rank is passed {}, but {} seems to accept {}",
+  return Finding{
+      .id = cause_id::kLocalRankArgument,
+      .severity = has_other ? Severity::warning : Severity::note,
+      .summary = fmt::format("with torch {}, each rank is passed {}, but {} seems to accept {}",
                              host.python.torch->version, passed, job.target,
                              has_other ? fmt::format("only {}", other) : "no such option"),
-                 {},
-                 {"accept both: add_argument('--local-rank', '--local_rank', type=int)"}};
+      .fixes = {"accept both: add_argument('--local-rank', '--local_rank', type=int)"}};
 }
 
 /// NCCL takes prefixes; a leading ^ excludes them, and a leading = asks for whole names.
@@ -62,13 +55,13 @@ bool nccl_selects(std::string_view setting, const std::string& interface) {
 
 Finding no_such_interface(const HostFacts& host, Severity severity, const char* variable,
                           std::string_view value) {
-  return {
-      "nccl-network",
-      severity,
-      fmt::format("{} names '{}', which is no network interface here", variable,
-                  printable(value, 100)),
-      {"this machine has " + join(*host.interfaces, ", ")},
-      {fmt::format("set {} to the interface that reaches the other ranks, or unset it", variable)}};
+  return {.id = cause_id::kNcclNetwork,
+          .severity = severity,
+          .summary = fmt::format("{} names '{}', which is no network interface here", variable,
+                                 printable(value, 100)),
+          .evidence = {"this machine has " + join(*host.interfaces, ", ")},
+          .fixes = {fmt::format("set {} to the interface that reaches the other ranks, or unset it",
+                                variable)}};
 }
 
 }  // namespace
@@ -78,31 +71,29 @@ MaybeFinding check_nested_launch(const HostFacts& host, const JobShape& job) {
   const std::string ranks = counted(job.local_ranks, "rank");
   if (const ScriptHints& script = host.script; !script.spawn_call.empty()) {
     return Finding{
-        "nested-launch",
-        script.spawn_is_guarded ? Severity::note : Severity::warning,
-        fmt::format("{}:{} calls {}, so each of the {} may start ranks of its own", job.target,
-                    script.spawn_line, script.spawn_call, ranks),
-        {},
-        {"call the worker directly with LOCAL_RANK from the environment, or run the script "
-         "with plain python"}};
+        .id = cause_id::kNestedLaunch,
+        .severity = script.spawn_is_guarded ? Severity::note : Severity::warning,
+        .summary = fmt::format("{}:{} calls {}, so each of the {} may start ranks of its own",
+                               job.target, script.spawn_line, script.spawn_call, ranks),
+        .fixes = {
+            "call the worker directly with LOCAL_RANK from the environment, or run the script "
+            "with plain python"}};
   }
   if (is_a_launcher(job)) {
-    return Finding{"nested-launch",
-                   Severity::warning,
-                   fmt::format("{} is a launcher, so each of the {} will start a job of its own",
+    return Finding{
+        .id = cause_id::kNestedLaunch,
+        .summary = fmt::format("{} is a launcher, so each of the {} will start a job of its own",
                                job.target, ranks),
-                   {},
-                   {"give ddprun the training script itself"}};
+        .fixes = {"give ddprun the training script itself"}};
   }
   const auto siblings = to_integer(lookup(job.environment, "LOCAL_WORLD_SIZE").value_or(""));
   if (siblings < 2 || !job.environment.contains("TORCHELASTIC_RUN_ID")) return std::nullopt;
-  return Finding{
-      "nested-launch",
-      Severity::warning,
-      fmt::format("this launcher seems to be one of {} ranks of another, each starting {}",
-                  *siblings, ranks),
-      {"TORCHELASTIC_RUN_ID and LOCAL_WORLD_SIZE are set already"},
-      {"start one launcher on each node"}};
+  return Finding{.id = cause_id::kNestedLaunch,
+                 .summary = fmt::format(
+                     "this launcher seems to be one of {} ranks of another, each starting {}",
+                     *siblings, ranks),
+                 .evidence = {"TORCHELASTIC_RUN_ID and LOCAL_WORLD_SIZE are set already"},
+                 .fixes = {"start one launcher on each node"}};
 }
 
 MaybeFinding check_local_rank_argument(const HostFacts& host, const JobShape& job) {
@@ -112,13 +103,13 @@ MaybeFinding check_local_rank_argument(const HostFacts& host, const JobShape& jo
   if (is_given_local_rank(job) || !(script.requires_local_rank || all_would_share))
     return std::nullopt;
   return Finding{
-      "local-rank-argument",
-      Severity::warning,
-      fmt::format("{} {} {}, which this launch does not pass", job.target,
-                  script.requires_local_rank ? "requires" : "seems to take its local rank from",
-                  script.accepts_local_rank_underscore ? "--local_rank" : "--local-rank"),
-      {},
-      {"read int(os.environ['LOCAL_RANK']) in the script, or start it with --legacy-launch"}};
+      .id = cause_id::kLocalRankArgument,
+      .summary =
+          fmt::format("{} {} {}, which this launch does not pass", job.target,
+                      script.requires_local_rank ? "requires" : "seems to take its local rank from",
+                      script.accepts_local_rank_underscore ? "--local_rank" : "--local-rank"),
+      .fixes = {
+          "read int(os.environ['LOCAL_RANK']) in the script, or start it with --legacy-launch"}};
 }
 
 MaybeFinding check_interpreter(const HostFacts& host, const JobShape& job) {
@@ -126,7 +117,8 @@ MaybeFinding check_interpreter(const HostFacts& host, const JobShape& job) {
     return std::nullopt;
   const std::string& other = host.other_python_with_torch;
   if (!host.script.imports_torch && other.empty()) return std::nullopt;
-  Finding finding{"missing-module", Severity::warning, "no torch was found for " + job.interpreter};
+  Finding finding{cause_id::kMissingModule, Severity::warning,
+                  "no torch was found for " + job.interpreter};
   if (host.script.imports_torch) finding.summary += ", and " + job.target + " imports it";
   if (other.empty()) {
     finding.fixes = {"set PYTHON_EXEC to a python that has torch, or install torch for this one"};

@@ -1,10 +1,5 @@
 // Shared memory, memory, limits and the log folder.
-#include <fmt/core.h>
-
-#include <algorithm>
-
 #include "launcher/preflight/checks/checks.h"
-#include "supervisor/base/text.h"
 
 namespace ddprun::preflight {
 namespace {
@@ -37,34 +32,24 @@ bool nccl_always_makes_pool(const HostFacts& host, const JobShape& job) {
 
 std::string how_to_get_shm(Platform platform, int ranks) {
   const uint64_t gibibytes = (ranks * kComfortableShmPerRank + kGiB - 1) / kGiB;
-  switch (platform) {
-    case Platform::docker:
-      return fmt::format("start the container with --shm-size={}g or --ipc=host", gibibytes);
-    case Platform::kubernetes:
-      return fmt::format("mount an emptyDir with medium: Memory and sizeLimit: {}Gi at /dev/shm",
-                         gibibytes);
-    case Platform::slurm:
-      return "remove what your earlier jobs left in /dev/shm, or ask the administrator to enlarge "
-             "it";
-    default:
-      return fmt::format(
-          "free or enlarge it: mount -o remount,size={0}G /dev/shm, or for a "
-          "container --shm-size={0}g",
-          gibibytes);
-  }
+  return fix_on(
+      platform,
+      {.docker = fmt::format("start the container with --shm-size={}g or --ipc=host", gibibytes),
+       .kubernetes = fmt::format(
+           "mount an emptyDir with medium: Memory and sizeLimit: {}Gi at /dev/shm", gibibytes),
+       .slurm =
+           "remove what your earlier jobs left in /dev/shm, or ask the administrator to enlarge "
+           "it",
+       .other = fmt::format("free or enlarge it: mount -o remount,size={0}G /dev/shm, or for a "
+                            "container --shm-size={0}g",
+                            gibibytes)});
 }
 
 std::string how_to_get_memory(Platform platform) {
-  switch (platform) {
-    case Platform::docker:
-      return "raise the container's --memory";
-    case Platform::kubernetes:
-      return "raise the container's resources.limits.memory";
-    case Platform::slurm:
-      return "ask Slurm for more with --mem";
-    default:
-      return "raise the cgroup's memory limit, or run fewer ranks";
-  }
+  return fix_on(platform, {.docker = "raise the container's --memory",
+                           .kubernetes = "raise the container's resources.limits.memory",
+                           .slurm = "ask Slurm for more with --mem",
+                           .other = "raise the cgroup's memory limit, or run fewer ranks"});
 }
 
 /// For what not every job needs. Doctor warns whatever the job.
@@ -79,7 +64,7 @@ bool seems_to_use_torch(const HostFacts& host, const JobShape& job) {
 }  // namespace
 
 MaybeFinding check_shm(const HostFacts& host, const JobShape& job) {
-  Finding finding{"shm-small", warning_if(uses_gpus(host, job), job)};
+  Finding finding{cause_id::kShmSmall, warning_if(uses_gpus(host, job), job)};
   if (host.shm_missing) {
     finding.summary =
         "/dev/shm does not exist; NCCL and DataLoader workers cannot start without it";
@@ -131,14 +116,12 @@ MaybeFinding check_memory(const HostFacts& host, const JobShape& job) {
   const uint64_t per_rank = uses_gpus(host, job) ? 512 * kMiB : 128 * kMiB;
   if (*host.memory.room_bytes >= job.local_ranks * per_rank) return std::nullopt;
   return Finding{
-      "memory-small",
-      Severity::warning,
-      fmt::format("the memory limit of {} leaves {}; {} of torch may need {} just to start",
-                  format_bytes(host.memory.limit_bytes.value_or(0)),
-                  format_bytes(*host.memory.room_bytes), counted(job.local_ranks, "rank"),
-                  format_bytes(job.local_ranks * per_rank)),
-      {},
-      {how_to_get_memory(host.platform)}};
+      .id = cause_id::kMemorySmall,
+      .summary = fmt::format(
+          "the memory limit of {} leaves {}; {} of torch may need {} just to start",
+          format_bytes(host.memory.limit_bytes.value_or(0)), format_bytes(*host.memory.room_bytes),
+          counted(job.local_ranks, "rank"), format_bytes(job.local_ranks * per_rank)),
+      .fixes = {how_to_get_memory(host.platform)}};
 }
 
 MaybeFinding check_open_files(const HostFacts& host, const JobShape&) {
@@ -152,14 +135,12 @@ MaybeFinding check_open_files(const HostFacts& host, const JobShape&) {
           : fmt::format("have the hard limit of {} raised, then ulimit -n 65536", hard);
   if (hard >= kUsualLimit)
     fix = fmt::format("run ulimit -n {} first", std::min<uint64_t>(hard, 65536));
-  return Finding{
-      "fd-limit",
-      Severity::warning,
-      fmt::format("each rank may open only {} files; sockets and DataLoader batches often "
-                  "need {} or more",
-                  *limits.open_files, kUsualLimit),
-      {},
-      {fix}};
+  return Finding{.id = cause_id::kFdLimit,
+                 .summary = fmt::format(
+                     "each rank may open only {} files; sockets and DataLoader batches often "
+                     "need {} or more",
+                     *limits.open_files, kUsualLimit),
+                 .fixes = {fix}};
 }
 
 MaybeFinding check_processes(const HostFacts& host, const JobShape& job) {
@@ -169,18 +150,15 @@ MaybeFinding check_processes(const HostFacts& host, const JobShape& job) {
   const uint64_t by_user = host.limits.user_processes.value_or(kUnlimited);
   if (std::min(by_cgroup, by_user) >= wanted) return std::nullopt;
   const bool cgroup = by_cgroup < by_user;
-  std::string fix = cgroup ? "raise the cgroup's pids.max" : "raise ulimit -u";
-  if (cgroup && host.platform == Platform::docker) fix = "raise the container's --pids-limit";
-  if (cgroup && host.platform == Platform::kubernetes)
-    fix = "have the kubelet's podPidsLimit raised";
-  return Finding{
-      "process-limit",
-      Severity::warning,
-      fmt::format("{} leaves room for {} processes and threads; {} may need {}",
-                  cgroup ? "the cgroup's pids.max" : "ulimit -u", std::min(by_cgroup, by_user),
-                  counted(job.local_ranks, "rank"), wanted),
-      {},
-      {fix}};
+  const PlatformFixes fixes{.docker = "raise the container's --pids-limit",
+                            .kubernetes = "have the kubelet's podPidsLimit raised",
+                            .other = "raise the cgroup's pids.max"};
+  return Finding{.id = cause_id::kProcessLimit,
+                 .summary = fmt::format(
+                     "{} leaves room for {} processes and threads; {} may need {}",
+                     cgroup ? "the cgroup's pids.max" : "ulimit -u", std::min(by_cgroup, by_user),
+                     counted(job.local_ranks, "rank"), wanted),
+                 .fixes = {cgroup ? fix_on(host.platform, fixes) : "raise ulimit -u"}};
 }
 
 MaybeFinding check_memlock(const HostFacts& host, const JobShape& job) {
@@ -188,19 +166,17 @@ MaybeFinding check_memlock(const HostFacts& host, const JobShape& job) {
       host.limits.locked_bytes.value_or(kUnlimited) >= kGiB) {
     return std::nullopt;
   }
-  std::string fix = "run ulimit -l unlimited; the hard limit is set in /etc/security/limits.conf";
-  if (host.platform == Platform::docker) fix = "start the container with --ulimit memlock=-1";
-  if (host.platform == Platform::kubernetes) fix = "add IPC_LOCK to the container's capabilities";
-  if (host.platform == Platform::slurm) {
-    fix = "run ulimit -l unlimited before srun, or use srun --propagate=NONE";
-  }
-  Finding finding{
-      "memlock-low",
-      warning_if(uses_nccl(host, job), job),
-      fmt::format("locked memory is limited to {}; NCCL over InfiniBand wants it unlimited",
-                  format_bytes(*host.limits.locked_bytes)),
-      {},
-      {fix}};
+  const PlatformFixes fixes{
+      .docker = "start the container with --ulimit memlock=-1",
+      .kubernetes = "add IPC_LOCK to the container's capabilities",
+      .slurm = "run ulimit -l unlimited before srun, or use srun --propagate=NONE",
+      .other = "run ulimit -l unlimited; the hard limit is set in /etc/security/limits.conf"};
+  Finding finding{.id = cause_id::kMemlockLow,
+                  .severity = warning_if(uses_nccl(host, job), job),
+                  .summary = fmt::format(
+                      "locked memory is limited to {}; NCCL over InfiniBand wants it unlimited",
+                      format_bytes(*host.limits.locked_bytes)),
+                  .fixes = {fix_on(host.platform, fixes)}};
   if (host.limits.may_lock_any_amount) {
     finding.severity = Severity::note;
     finding.evidence = {"this process has CAP_IPC_LOCK, which lifts the limit"};
@@ -212,22 +188,22 @@ MaybeFinding check_log_folder(const HostFacts& host, const JobShape& job) {
   const LogFolderFacts& folder = host.log_folder;
   if (!folder.problem.empty()) {
     // access() can be wrong, as on some FUSE filesystems. A run is refused when mkdir fails.
-    return Finding{"log-dir-unwritable",
-                   job.logs_needed && job.for_doctor ? Severity::error : Severity::warning,
-                   fmt::format("the log folder {} cannot be written", job.log_dir),
-                   {folder.problem},
-                   {"give --log-dir a folder that this user may write to"}};
+    return Finding{
+        .id = cause_id::kLogDirUnwritable,
+        .severity = job.logs_needed && job.for_doctor ? Severity::error : Severity::warning,
+        .summary = fmt::format("the log folder {} cannot be written", job.log_dir),
+        .evidence = {folder.problem},
+        .fixes = {"give --log-dir a folder that this user may write to"}};
   }
   // Some network and FUSE filesystems report a size of zero.
   if (!job.logs_needed || !folder.space || folder.space->total_bytes == 0) return std::nullopt;
   const bool no_inodes = folder.space->free_inodes == 0U;
   if (folder.space->free_bytes >= kMiB && !no_inodes) return std::nullopt;
-  return Finding{"disk-full",
-                 Severity::warning,
-                 fmt::format("the log folder {} has {} free; logs need at least 1 MiB", job.log_dir,
+  return Finding{
+      .id = cause_id::kDiskFull,
+      .summary = fmt::format("the log folder {} has {} free; logs need at least 1 MiB", job.log_dir,
                              no_inodes ? "no inodes" : format_bytes(folder.space->free_bytes)),
-                 {},
-                 {"free some space there, or choose another --log-dir"}};
+      .fixes = {"free some space there, or choose another --log-dir"}};
 }
 
 }  // namespace ddprun::preflight

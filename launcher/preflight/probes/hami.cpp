@@ -9,7 +9,7 @@
 #include <ctime>
 #include <thread>
 
-#include "launcher/preflight/text_search.h"
+#include "launcher/preflight/probes/file_search.h"
 #include "supervisor/base/strings.h"
 #include "supervisor/base/text.h"
 #include "supervisor/os/files.h"
@@ -190,29 +190,6 @@ HamiGeneration hami_generation(std::string_view bytes) {
   }
   if (contains(bytes, "unified_lock locked")) return HamiGeneration::endless_file;
   return HamiGeneration::unknown;
-}
-
-std::string_view describe(HamiGeneration generation) {
-  switch (generation) {
-    case HamiGeneration::endless_file:
-      return "2.5.0 or older";
-    case HamiGeneration::expiring_file:
-      return "2.5.1 to 2.8.0";
-    case HamiGeneration::flock:
-      return "between 2.8.0 and 2.8.1";
-    case HamiGeneration::semaphore:
-      return "2.8.1 to 2.9.0";
-    case HamiGeneration::record_lock:
-      return "newer than 2.9.0";
-    case HamiGeneration::unknown:
-      break;
-  }
-  return "of unknown version";
-}
-
-std::string_view describe(LockState state) {
-  constexpr std::string_view kNames[] = {"unknown", "free", "held", "stale", "unwritable"};
-  return kNames[static_cast<int>(state)];
 }
 
 std::optional<uint64_t> parse_hami_quota(std::string_view text) {

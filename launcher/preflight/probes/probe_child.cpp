@@ -74,9 +74,6 @@ std::string format_seconds(Clock::duration duration) {
   return fmt::format("{:.{}f} s", seconds, seconds < 0.95 ? 1 : 0);
 }
 
-void ProbeChannel::step(std::string_view name) const { os::send_to_parent(fd_, false, name); }
-void ProbeChannel::answer(std::string_view bytes) const { os::send_to_parent(fd_, true, bytes); }
-
 ProbeChild::ProbeChild(const std::function<void(const ProbeChannel&)>& body) {
   const pid_t parent = ::getpid();
   auto pipe = os::make_pipe();

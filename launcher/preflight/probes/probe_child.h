@@ -1,14 +1,17 @@
 // A forked process in which a GPU library may print, hang or crash without harm to its parent.
 #pragma once
 
-#include <sys/types.h>
+#include <dlfcn.h>
+#include <link.h>
 
 #include <chrono>
 #include <functional>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
+#include "launcher/preflight/facts/nvidia_api.h"
 #include "supervisor/os/child_task.h"
 #include "supervisor/os/environment.h"
 #include "supervisor/os/fd.h"
@@ -17,6 +20,11 @@ namespace ddprun::preflight {
 
 using Clock = std::chrono::steady_clock;
 using Say = std::function<void(const std::string&)>;
+
+/// For where there is no job to say it.
+inline void say_on_stderr(const std::string& line) {
+  os::write_all(STDERR_FILENO, "ddprun: " + line + "\n");
+}
 
 /// How long one call into the driver may take: DDPRUN_DRIVER_TIMEOUT, or 10 s.
 std::chrono::milliseconds driver_timeout(const Environment& environment);
@@ -29,11 +37,53 @@ class ProbeChannel {
  public:
   explicit ProbeChannel(int fd) : fd_(fd) {}
   /// Names the call about to be made, so that a hang or crash can be placed.
-  void step(std::string_view name) const;
-  void answer(std::string_view bytes) const;
+  void step(std::string_view name) const { os::send_to_parent(fd_, false, name); }
+  void answer(std::string_view bytes) const { os::send_to_parent(fd_, true, bytes); }
 
  private:
   int fd_;
+};
+
+/// The status of a call whose function the library lacks.
+constexpr int kNoSuchFunction = -1;
+
+/// A GPU library, loaded for good. It needs a ProbeChannel, so only a probe child can have one.
+class GpuLibrary {
+ public:
+  GpuLibrary(const std::string& name, const ProbeChannel& channel) : channel_(channel) {
+    channel_.step("dlopen of " + name);
+    handle_ = ::dlopen(name.c_str(), RTLD_LAZY | RTLD_LOCAL);
+    if (const char* error = handle_ == nullptr ? ::dlerror() : nullptr) load_error_ = error;
+  }
+
+  explicit operator bool() const { return handle_ != nullptr; }
+  const std::string& load_error() const { return load_error_; }
+
+  std::string path() const {
+    link_map* map = nullptr;
+    return ::dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&map)) == 0 ? map->l_name : "";
+  }
+
+  /// Added to the name of each later step, as in " for GPU 3".
+  void set_subject(std::string subject) { subject_ = std::move(subject); }
+
+  template <typename Signature>
+  Signature* find(Symbol<Signature> symbol) const {
+    return reinterpret_cast<Signature*>(handle_ ? ::dlsym(handle_, symbol.name) : nullptr);
+  }
+
+  template <typename... Parameters>
+  int call(Symbol<int(Parameters...)> symbol, std::type_identity_t<Parameters>... arguments) const {
+    channel_.step(symbol.name + subject_);
+    auto* function = find(symbol);
+    return function != nullptr ? function(arguments...) : kNoSuchFunction;
+  }
+
+ private:
+  const ProbeChannel& channel_;
+  void* handle_ = nullptr;
+  std::string load_error_;
+  std::string subject_;
 };
 
 class ProbeChild {

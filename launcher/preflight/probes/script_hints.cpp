@@ -4,7 +4,7 @@
 #include <cctype>
 #include <vector>
 
-#include "launcher/preflight/text_search.h"
+#include "launcher/preflight/probes/file_search.h"
 #include "supervisor/base/strings.h"
 
 namespace ddprun::preflight {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "launcher/preflight/text_search.h"
+#include "launcher/preflight/probes/file_search.h"
 #include "supervisor/base/strings.h"
 #include "supervisor/os/files.h"
 
@@ -194,6 +194,18 @@ PythonFacts inspect_python(const std::string& interpreter, const Environment& en
     }
   }
   return python;
+}
+
+std::optional<TorchRelease> find_torch_release(const std::string& interpreter,
+                                               const Environment& environment) {
+  const auto torch = inspect_python(interpreter, environment).torch;
+  if (!torch) return std::nullopt;
+  const auto parts = split(torch->version, '.');
+  if (parts.size() < 2) return std::nullopt;
+  const auto major = to_integer(parts[0]);
+  const auto minor = to_integer(parts[1].substr(0, parts[1].find_first_not_of("0123456789")));
+  if (!major || !minor) return std::nullopt;
+  return TorchRelease{*major, *minor};
 }
 
 std::vector<std::string> find_architectures(std::string_view library) {

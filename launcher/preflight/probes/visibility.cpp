@@ -1,7 +1,7 @@
 #include "launcher/preflight/probes/visibility.h"
 
 #include <algorithm>
-#include <cctype>
+#include <boost/algorithm/string/case_conv.hpp>
 #include <set>
 
 #include "supervisor/base/strings.h"
@@ -72,8 +72,7 @@ DeviceEntry look_up_entry(std::string_view entry, std::string_view kind,
 }
 
 DeviceEntry look_up_rocr_entry(std::string_view entry, const std::vector<Gpu>& gpus) {
-  std::string text(trim(entry));
-  for (char& letter : text) letter = std::tolower(static_cast<unsigned char>(letter));
+  std::string text = boost::to_lower_copy(std::string(trim(entry)));
   if (!text.starts_with("gpu-")) return entry_by_index(text, gpus);
   return entry_by_uuid(text.replace(0, 3, "GPU"), gpus);
 }

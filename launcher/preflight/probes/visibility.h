@@ -1,6 +1,6 @@
 #pragma once
 
-#include "launcher/preflight/gpu_facts.h"
+#include "launcher/preflight/facts/gpu_facts.h"
 #include "supervisor/os/environment.h"
 
 namespace ddprun::preflight {

@@ -8,8 +8,7 @@
 #include <deque>
 #include <thread>
 
-#include "launcher/preflight/probes/gpu_library.h"
-#include "launcher/preflight/probes/wire.h"
+#include "supervisor/base/json.h"
 
 namespace ddprun::preflight {
 namespace {
@@ -23,11 +22,7 @@ struct RankMessage {
   std::string failure;
   double seconds_per_round = 0;
 };
-
-template <typename Archive>
-void fields(Archive& archive, RankMessage& message) {
-  archive(message.unique_id, message.failure, message.seconds_per_round);
-}
+BOOST_DESCRIBE_STRUCT(RankMessage, (), (unique_id, failure, seconds_per_round))
 
 /// What runs in each child. After the first failure, every later call is skipped.
 class TrialRank {
@@ -45,7 +40,7 @@ class TrialRank {
     nccl::UniqueId id{};
     id_bytes.copy(id.bytes, sizeof id.bytes);
     if (rank == 0 && call(nccl_, nccl::kUniqueId, &id)) {
-      channel_.answer(to_wire(RankMessage{std::string(id.bytes, sizeof id.bytes)}));
+      channel_.answer(codec::pack(RankMessage{std::string(id.bytes, sizeof id.bytes)}));
     }
     call(cuda_, cuda::kDevice, &device, trial.ordinals[rank]);
     call(cuda_, cuda::kRetainContext, &context, device);
@@ -66,7 +61,7 @@ class TrialRank {
     all_reduce(kTimedRounds);
     const std::chrono::duration<double> taken = Clock::now() - start;
 
-    channel_.answer(to_wire(RankMessage{"", failure_, taken.count() / kTimedRounds}));
+    channel_.answer(codec::pack(RankMessage{"", failure_, taken.count() / kTimedRounds}));
     if (communicator_ != nullptr) {
       nccl_.call(failure_.empty() ? nccl::kDestroy : nccl::kAbort, communicator_);
     }
@@ -175,7 +170,8 @@ class RunningTrial {
 
  private:
   static std::optional<RankMessage> last_message(const ProbeChild& rank) {
-    return rank.answers().empty() ? std::nullopt : from_wire<RankMessage>(rank.answers().back());
+    return rank.answers().empty() ? std::nullopt
+                                  : codec::unpack<RankMessage>(rank.answers().back());
   }
 
   static std::optional<RankMessage> final_message(const ProbeChild& rank) {

@@ -1,13 +1,8 @@
 #include "launcher/preflight/self_test/self_test.h"
 
-#include <fmt/core.h>
-
-#include <algorithm>
 #include <numeric>
 
 #include "launcher/preflight/checks/checks.h"
-#include "launcher/preflight/text_search.h"
-#include "supervisor/base/text.h"
 
 namespace ddprun::preflight {
 namespace {
@@ -22,6 +17,10 @@ std::string describe_failure(const TrialResult& result) {
   return fmt::format("on GPU {}, {}", result.ordinal, result.failure);
 }
 
+std::string how_to_avoid(int gpu) {
+  return fmt::format("leave GPU {} (as CUDA numbers them here) out, and have it checked", gpu);
+}
+
 Finding self_test_passed(int gpus, const TrialResult& result) {
   std::string summary = fmt::format("an all-reduce of {} over {} gave the right sums",
                                     format_bytes(kTrialBytes), counted(gpus, "GPU"));
@@ -31,7 +30,7 @@ Finding self_test_passed(int gpus, const TrialResult& result) {
     summary += fmt::format(", at a bus bandwidth of {:.1f} GB/s",
                            result.bytes_per_second * bus_factor / 1e9);
   }
-  return {"nccl-self-test", Severity::note, summary};
+  return {cause_id::kNcclSelfTest, Severity::note, summary};
 }
 
 struct PairSurvey {
@@ -78,8 +77,7 @@ void blame_from_pairs(const PairSurvey& survey, Finding& finding) {
     const auto gpu = worst - survey.failures.begin();
     finding.summary +=
         fmt::format("; GPU {} fails with every partner, and all other pairs work", gpu);
-    finding.fixes.push_back(
-        fmt::format("leave GPU {} (as CUDA numbers them here) out, and have it checked", gpu));
+    finding.fixes.push_back(how_to_avoid(gpu));
   } else {
     finding.summary += fmt::format("; it fails between GPUs {}", join(survey.failed_pairs, ", "));
     finding.fixes.emplace_back(kHowToCheckLinks);
@@ -96,8 +94,7 @@ void blame_from_singles(const TrialRunner& run, Finding& finding) {
   } else if (alone[0].passed() != alone[1].passed()) {
     const int gpu = alone[0].passed() ? 1 : 0;
     finding.summary += fmt::format("; GPU {} fails even alone", gpu);
-    finding.fixes.push_back(
-        fmt::format("leave GPU {} (as CUDA numbers them here) out, and have it checked", gpu));
+    finding.fixes.push_back(how_to_avoid(gpu));
   }
 }
 
@@ -124,7 +121,8 @@ std::string why_self_test_cannot_run(const HostFacts& host) {
 }  // namespace
 
 std::vector<std::vector<Trial>> pair_rounds(int gpus) {
-  // A round-robin tournament: one seat stays and the others turn. An odd number gets an empty seat.
+  // A round-robin tournament: one GPU stays in place and the others rotate.
+  // With an odd number, one GPU rests in each round.
   const int turning = gpus % 2 == 0 ? gpus - 1 : gpus;
   std::vector<std::vector<Trial>> rounds(turning);
   for (int round = 0; round < turning; ++round) {
@@ -144,10 +142,10 @@ Finding judge_all_reduce(int gpus, const TrialRunner& run, const Say& say) {
   const TrialResult result = run({all}).front();
   if (result.passed()) return self_test_passed(gpus, result);
 
-  Finding finding{"nccl-self-test",
-                  Severity::error,
-                  fmt::format("an all-reduce over {} fails", counted(gpus, "GPU")),
-                  {describe_failure(result)}};
+  Finding finding{.id = cause_id::kNcclSelfTest,
+                  .severity = Severity::error,
+                  .summary = fmt::format("an all-reduce over {} fails", counted(gpus, "GPU")),
+                  .evidence = {describe_failure(result)}};
   if (gpus > 1) {
     say("the all-reduce failed; trying it without P2P, and then by pairs");
     all.without_p2p = true;
@@ -169,7 +167,7 @@ Finding judge_all_reduce(int gpus, const TrialRunner& run, const Say& say) {
 
 Finding run_self_test(const HostFacts& host, const JobShape& job, const Say& say) {
   if (const std::string reason = why_self_test_cannot_run(host); !reason.empty()) {
-    return {"nccl-self-test",
+    return {cause_id::kNcclSelfTest,
             uses_gpus(host, job) || job.for_doctor ? Severity::warning : Severity::note,
             "the NCCL self-test did not run: " + reason};
   }

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "launcher/preflight/host_facts.h"
+#include "launcher/preflight/facts/host_facts.h"
 #include "launcher/preflight/self_test/all_reduce_trial.h"
 
 namespace ddprun::preflight {

@@ -6,7 +6,6 @@
 
 namespace ddprun {
 
-BOOST_DESCRIBE_ENUM(Platform, unknown, bare, docker, kubernetes, slurm)
 BOOST_DESCRIBE_STRUCT(Space, (), (total_bytes, free_bytes))
 BOOST_DESCRIBE_STRUCT(Sender, (), (pid, uid, command))
 BOOST_DESCRIBE_STRUCT(NativeFrame, (), (library, function))

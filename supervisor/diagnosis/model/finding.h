@@ -25,5 +25,6 @@ BOOST_DESCRIBE_STRUCT(Finding, (), (id, severity, host, summary, evidence, fixes
 
 /// Where the job runs, which decides how a fix is worded.
 enum class Platform { unknown, bare, docker, kubernetes, slurm };
+BOOST_DESCRIBE_ENUM(Platform, unknown, bare, docker, kubernetes, slurm)
 
 }  // namespace ddprun

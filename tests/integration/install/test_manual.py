@@ -48,7 +48,9 @@ def test_every_variable_that_is_read_or_set_is_in_the_manual():
 
 
 def test_every_finding_id_is_in_the_manual_and_can_be_explained():
-    ids = set(re.findall(r'"([a-z]+(?:-[a-z]+)+)",\s*(?:\.severity = )?Severity::', CODE))
+    constants = dict(re.findall(r'(k\w+) = "([a-z-]+)"', (ROOT / "supervisor/diagnosis/model/cause_ids.h").read_text()))
+    ids = {constants[name] for name in re.findall(r"cause_id::(k\w+)", CODE)}
+    assert "shm-small" in ids
     assert missing_from_manual(ids) == []
     assert [id for id in ids if subprocess.run([DDPRUN, "explain", id], capture_output=True).returncode] == []
 

@@ -3,7 +3,8 @@
 #include <gmock/gmock.h>
 
 #include "launcher/preflight/checks/checks.h"
-#include "launcher/preflight/probes/nvidia_api.h"
+#include "launcher/preflight/facts/nvidia_api.h"
+#include "launcher/preflight/probes/script_hints.h"
 #include "launcher/preflight/probes/visibility.h"
 
 namespace ddprun::preflight {

@@ -1,37 +1,17 @@
-#include "launcher/preflight/gpu_probe.h"
+#include "launcher/preflight/probes/driver_probe.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cctype>
+#include <boost/algorithm/string/case_conv.hpp>
 #include <cstring>
 #include <set>
 
-#include "launcher/preflight/probes/gpu_library.h"
-#include "launcher/preflight/probes/wire.h"
+#include "supervisor/base/json.h"
 #include "supervisor/base/strings.h"
 #include "supervisor/os/files.h"
 
 namespace ddprun::preflight {
-
-template <typename Archive>
-void fields(Archive& archive, GpuProcess& process) {
-  archive(process.pid, process.used_bytes, process.name);
-}
-
-template <typename Archive>
-void fields(Archive& archive, Gpu& gpu) {
-  archive(gpu.index, gpu.name, gpu.uuid, gpu.bus_id, gpu.fault, gpu.reset_pending, gpu.remap_failed,
-          gpu.total_bytes, gpu.used_bytes, gpu.capability, gpu.compute_mode, gpu.licensed,
-          gpu.mig_enabled, gpu.mig_uuids, gpu.processes);
-}
-
-template <typename Archive>
-void fields(Archive& archive, DriverFacts& driver) {
-  archive(driver.source, driver.gpus, driver.nvml_status, driver.version, driver.cuda_path,
-          driver.cuda_version, driver.cuda_status, driver.cuda_count, driver.cuda_bus_ids);
-}
-
 namespace {
 
 constexpr unsigned kMaxGpuProcesses = 256;
@@ -45,8 +25,7 @@ std::string buffer_text(const char (&buffer)[kSize]) {
 /// NVML writes 00000000:3B:00.0 where sysfs has 0000:3b:00.0.
 std::string sysfs_bus_id(std::string id) {
   while (id.starts_with('0') && id.find(':') > 4) id.erase(0, 1);
-  for (char& letter : id) letter = std::tolower(static_cast<unsigned char>(letter));
-  return id;
+  return boost::to_lower_copy(id);
 }
 
 std::string name_of_cuda_process(int pid) {
@@ -241,7 +220,7 @@ void probe_driver(const ProbeChannel& channel, const Environment& environment, C
     if (const GpuLibrary library("libcuda.so.1", channel); library)
       ask_cuda(library, start, driver);
   }
-  channel.answer(to_wire(driver));
+  channel.answer(codec::pack(driver));
   if (driver.source == GpuSource::nvml) nvml_library.call(nvml::kShutdown);
 }
 
@@ -257,11 +236,53 @@ DriverFacts DriverProbe::finish(Clock::duration per_call, const Say& say) {
     if (say) say(fmt::format("waiting up to {} for the GPU driver", format_seconds(3 * per_call)));
   };
   if (!child_.await_answer(per_call, 3 * per_call, announce)) return {.trouble = child_.trouble()};
-  auto driver = from_wire<DriverFacts>(child_.answers().front());
+  auto driver = codec::unpack<DriverFacts>(child_.answers().front());
   if (!driver) return {.trouble = "gave an answer that could not be read"};
   // Killed half-way through its clean-up, HAMi would leave a lock taken.
   child_.await_end(Clock::now() + std::min<Clock::duration>(per_call, std::chrono::seconds(4)));
   return *driver;
+}
+
+std::vector<Gpu> read_rocm_gpus(const std::string& root) {
+  const std::string topology = root + "/sys/class/kfd/kfd/topology/nodes";
+  std::vector<int> nodes;
+  for (const std::string& name : os::list_folder(topology)) {
+    if (const auto node = to_integer(name)) nodes.push_back(*node);
+  }
+  std::ranges::sort(nodes);
+
+  std::vector<Gpu> gpus;
+  for (const int node : nodes) {
+    const std::string properties =
+        os::read_file(fmt::format("{}/{}/properties", topology, node)).value_or("");
+    const auto property = [&](std::string_view name) { return keyed_count(properties, name); };
+    if (property("simd_count").value_or(0) == 0) continue;  // a CPU
+    // A container sees the whole topology, but has render nodes only for its own GPUs.
+    if (const auto minor = property("drm_render_minor")) {
+      const std::string render_node = fmt::format("{}/dev/dri/renderD{}", root, *minor);
+      if (::access(render_node.c_str(), R_OK | W_OK) != 0) continue;
+    }
+    Gpu gpu{.index = static_cast<int>(gpus.size()), .name = "AMD GPU"};
+    if (const auto target = property("gfx_target_version")) {
+      gpu.name =
+          fmt::format("AMD gfx{}{:x}{:x}", *target / 10000, *target / 100 % 100, *target % 100);
+    }
+    if (const auto id = property("unique_id"); id > 0U) gpu.uuid = fmt::format("GPU-{:016x}", *id);
+    if (const auto location = property("location_id")) {
+      gpu.bus_id = fmt::format("{:04x}:{:02x}:{:02x}.0", property("domain").value_or(0),
+                               *location >> 8 & 0xff, *location >> 3 & 0x1f);
+    }
+    if (gpus.size() < kMaxGpus) gpus.push_back(std::move(gpu));
+  }
+  return gpus;
+}
+
+bool has_nvidia_hardware(const std::string& root) {
+  const std::string devices = root + "/sys/bus/pci/devices/";
+  return std::ranges::any_of(os::list_folder(devices), [&](const std::string& name) {
+    return os::read_file(devices + name + "/vendor").value_or("").starts_with("0x10de") &&
+           os::read_file(devices + name + "/class").value_or("").starts_with("0x03");
+  });
 }
 
 }  // namespace ddprun::preflight

@@ -1,10 +1,10 @@
 // The probes that read files, against declared trees.
 #include <gmock/gmock.h>
 
-#include "launcher/preflight/numa.h"
-#include "launcher/preflight/preflight.h"
-#include "launcher/preflight/probes/gpu_sysfs.h"
+#include "launcher/preflight/probes/driver_probe.h"
 #include "launcher/preflight/probes/hami.h"
+#include "launcher/preflight/probes/host_probe.h"
+#include "launcher/preflight/probes/numa.h"
 #include "launcher/preflight/probes/torch_install.h"
 #include "tests/unit/file_tree.h"
 
@@ -141,7 +141,8 @@ class TwoSockets : public testing::Test {
     tree.write("/sys/bus/pci/devices/c/numa_node", "-1\n");
   }
   auto plan(std::string_view mode, int ranks = 3) {
-    return plan_numa_binding(mode, ranks, {"a", "b", "c"}, allowed, tree.root());
+    return plan_numa_binding(mode, ranks, {{.bus_id = "a"}, {.bus_id = "b"}, {.bus_id = "c"}},
+                             allowed, tree.root());
   }
 
   using Plan = std::vector<std::vector<int>>;

@@ -1,4 +1,4 @@
-#include "launcher/preflight/host_facts.h"
+#include "launcher/preflight/probes/host_probe.h"
 
 #include <fmt/core.h>
 #include <ifaddrs.h>
@@ -7,38 +7,30 @@
 
 #include <algorithm>
 
-#include "launcher/preflight/gpu_probe.h"
-#include "launcher/preflight/probes/gpu_library.h"
-#include "launcher/preflight/probes/gpu_sysfs.h"
+#include "launcher/preflight/probes/driver_probe.h"
+#include "launcher/preflight/probes/file_search.h"
+#include "launcher/preflight/probes/hami.h"
+#include "launcher/preflight/probes/script_hints.h"
+#include "launcher/preflight/probes/torch_install.h"
 #include "launcher/preflight/probes/visibility.h"
-#include "launcher/preflight/probes/wire.h"
-#include "launcher/preflight/text_search.h"
+#include "supervisor/base/json.h"
 #include "supervisor/base/strings.h"
 
 namespace ddprun::preflight {
 
-template <typename Archive>
-void fields(Archive& archive, NcclFacts& nccl) {
-  archive(nccl.path, nccl.version);
-}
-
 namespace {
 
 Limits read_limits(bool with_capabilities) {
-  const auto read = [](auto resource) -> std::optional<rlimit> {
+  const auto read = [](auto resource) {
     rlimit limit{};
-    return ::getrlimit(resource, &limit) == 0 ? std::optional(limit) : std::nullopt;
+    ::getrlimit(resource, &limit);
+    return limit;
   };
   static_assert(RLIM_INFINITY == kUnlimited);
-  Limits limits;
-  if (const auto files = read(RLIMIT_NOFILE)) {
-    limits.open_files = files->rlim_cur;
-    limits.open_files_hard = files->rlim_max;
-  }
-  if (const auto tasks = read(RLIMIT_NPROC); tasks && ::getuid() != 0) {
-    limits.user_processes = tasks->rlim_cur;
-  }
-  if (const auto locked = read(RLIMIT_MEMLOCK)) limits.locked_bytes = locked->rlim_cur;
+  Limits limits{.open_files = read(RLIMIT_NOFILE).rlim_cur,
+                .open_files_hard = read(RLIMIT_NOFILE).rlim_max,
+                .locked_bytes = read(RLIMIT_MEMLOCK).rlim_cur};
+  if (::getuid() != 0) limits.user_processes = read(RLIMIT_NPROC).rlim_cur;
   limits.cgroup_task_room = os::read_cgroup_task_room();
   if (!with_capabilities) return limits;
   const std::string status = os::read_file("/proc/self/status").value_or("");
@@ -66,9 +58,7 @@ LogFolderFacts inspect_log_folder(std::string path) {
   while (!os::exists(path) && path != parent_folder(path)) path = parent_folder(path);
   if (!os::is_folder(path)) return {path + " is not a folder"};
   // Not faccessat: the seccomp filter of older container runtimes denies the call behind it.
-  if (::access(path.c_str(), W_OK | X_OK) != 0) {
-    return {os::errno_error(path).message};
-  }
+  if (::access(path.c_str(), W_OK | X_OK) != 0) return {os::errno_error(path).message};
   return {.space = os::filesystem_space(path)};
 }
 
@@ -111,7 +101,7 @@ void probe_nccl(const ProbeChannel& channel, const std::string& name) {
     nccl.path = library.path();
     if (int version = 0; library.call(nccl::kVersion, &version) == 0) nccl.version = version;
   }
-  channel.answer(to_wire(nccl));
+  channel.answer(codec::pack(nccl));
 }
 
 /// These read large files, so they are left out where no GPU makes them matter.
@@ -128,7 +118,7 @@ void inspect_gpu_software(const JobShape& job, const Say& say, HostFacts& host) 
     say(fmt::format("waiting up to {} for NCCL to load", format_seconds(patience)));
   };
   if (child.await_answer(patience, patience, announce)) {
-    host.nccl = from_wire<NcclFacts>(child.answers().front()).value_or(NcclFacts{});
+    host.nccl = codec::unpack<NcclFacts>(child.answers().front()).value_or(NcclFacts{});
     child.await_end(Clock::now() + std::chrono::milliseconds(100));
   } else {
     host.nccl.only_slow = !child.ended();
@@ -199,6 +189,9 @@ HostFacts gather_facts(const JobShape& job, const Say& say) {
   if (!torch_is_for_rocm || host.driver.source != GpuSource::none || !os::exists("/dev/dxg")) {
     host.visible = resolve_visibility(host.driver, job.environment, job.virtual_local_rank);
   }
+  if (host.hami)
+    host.hami->quotas.resize(
+        std::clamp<size_t>(host.driver.gpus.size(), 1, host.hami->quotas.size()));
   host.mps_running = !host.driver.gpus.empty() && os::exists("/tmp/nvidia-mps/control");
   const bool gpus_matter = job.for_doctor || job.nccl_self_test || host.hami;
   if (host.driver.gpus.empty() &&
@@ -213,22 +206,27 @@ Result<Visibility> find_visible_gpus(const Environment& environment,
                                      const std::string& interpreter) {
   DriverProbe probe(environment, cuda_use_for(find_hami(environment), false), GpuDetail::identity);
   // Giving up fails the job, so a slow driver gets longer than in the checks.
-  DriverFacts driver = probe.finish(3 * driver_timeout(environment), [](const std::string& line) {
-    os::write_all(STDERR_FILENO, "ddprun: " + line + "\n");  // there is no job yet to say it
-  });
+  DriverFacts driver = probe.finish(3 * driver_timeout(environment), say_on_stderr);
   if (!driver.trouble.empty()) return Error{"the process asking the GPU driver " + driver.trouble};
   const auto torch = inspect_python(interpreter, environment).torch;
   if (!torch || !torch->hip.empty()) add_rocm_gpus(driver, torch.has_value());
   return resolve_visibility(driver, environment);
 }
 
-std::string format_cuda_version(int version) {
-  return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
-}
-
-std::string format_nccl_version(int version) {
-  const int per_major = version < 10000 ? 1000 : 10000;  // the code grew a digit in 2.9
-  return fmt::format("{}.{}.{}", version / per_major, version % per_major / 100, version % 100);
+Platform detect_platform(const Environment& environment) {
+  // Slurm comes first: inside a container that it started, the limits are still Slurm's.
+  if (environment.contains("SLURM_JOB_ID") || environment.contains("SLURM_JOBID")) {
+    return Platform::slurm;
+  }
+  if (environment.contains("KUBERNETES_SERVICE_HOST")) return Platform::kubernetes;
+  if (os::exists("/.dockerenv") || os::exists("/run/.containerenv")) return Platform::docker;
+  const std::string cgroups = os::read_file("/proc/self/cgroup").value_or("");
+  if (contains(cgroups, "kubepods")) return Platform::kubernetes;
+  if (contains_any(cgroups, {"/docker/", "/docker-", "/libpod-"})) return Platform::docker;
+  const bool other_container = environment.contains("container") ||
+                               environment.contains("APPTAINER_CONTAINER") ||
+                               environment.contains("SINGULARITY_CONTAINER");
+  return other_container || cgroups.empty() ? Platform::unknown : Platform::bare;
 }
 
 }  // namespace ddprun::preflight

@@ -1,13 +1,12 @@
-#include "launcher/preflight/text_search.h"
+#include "launcher/preflight/probes/file_search.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <climits>
-#include <cstdlib>
 #include <cstring>
+#include <filesystem>
 
 #include "supervisor/base/strings.h"
 #include "supervisor/os/fd.h"
@@ -21,24 +20,14 @@ size_t find_bytes(std::string_view text, std::string_view wanted, size_t from) {
   return found != nullptr ? static_cast<const char*>(found) - text.data() : std::string_view::npos;
 }
 
-std::string parent_folder(std::string_view path) {
-  const size_t slash = path.rfind('/');
-  if (slash == std::string_view::npos) return ".";
-  return std::string(path.substr(0, std::max<size_t>(slash, 1)));
+std::string parent_folder(const std::string& path) {
+  return contains(path, "/") ? std::filesystem::path(path).parent_path() : ".";
 }
 
 std::string real_path(const std::string& path) {
-  char resolved[PATH_MAX];
-  return ::realpath(path.c_str(), resolved) != nullptr ? resolved : path;
-}
-
-std::string join(const std::vector<std::string>& parts, std::string_view separator) {
-  std::string joined;
-  for (const std::string& part : parts) {
-    if (&part != &parts.front()) joined += separator;
-    joined += part;
-  }
-  return joined;
+  std::error_code error;
+  const std::string resolved = std::filesystem::canonical(path, error);
+  return error ? path : resolved;
 }
 
 std::vector<std::string> preload_entries(std::string_view list) {

@@ -1,6 +1,7 @@
+// Lists the GPUs: NVIDIA's through its libraries, AMD's through sysfs.
 #pragma once
 
-#include "launcher/preflight/gpu_facts.h"
+#include "launcher/preflight/facts/gpu_facts.h"
 #include "launcher/preflight/probes/probe_child.h"
 
 namespace ddprun::preflight {
@@ -22,5 +23,11 @@ class DriverProbe {
  private:
   ProbeChild child_;
 };
+
+/// The AMD GPUs that this process may open. `root` goes in front of /sys and /dev.
+std::vector<Gpu> read_rocm_gpus(const std::string& root = "");
+
+/// Whether the PCI bus has an NVIDIA GPU, with or without a driver.
+bool has_nvidia_hardware(const std::string& root = "");
 
 }  // namespace ddprun::preflight

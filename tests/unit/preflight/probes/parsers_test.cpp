@@ -1,6 +1,8 @@
 #include <random>
 
-#include "launcher/preflight/numa.h"
+#include "launcher/preflight/probes/hami.h"
+#include "launcher/preflight/probes/numa.h"
+#include "launcher/preflight/probes/torch_install.h"
 #include "tests/unit/preflight/machine.h"
 
 namespace ddprun::preflight {
@@ -187,27 +189,6 @@ TEST(Numbers, QuotasCpuListsAndVersions) {
   EXPECT_EQ(format_nccl_version(22809), "2.28.9");
   EXPECT_EQ(format_nccl_version(2708), "2.7.8");
   EXPECT_EQ(format_cuda_version(12080), "12.8");
-}
-
-TEST(Encoding, AResultSurvivesAndDamageIsNoticed) {
-  const PreflightResult result{
-      {{"a", Severity::error, "\xff\n", {"", "e"}, {"f"}, "h"}, {}}, 0, "torch 2"};
-  const std::string encoded = encode_preflight(result);
-  const auto decoded = decode_preflight(encoded);
-  ASSERT_TRUE(decoded);
-  EXPECT_EQ(decoded->findings, result.findings);
-  EXPECT_EQ(decoded->visible_gpus, 0);
-  EXPECT_EQ(decoded->versions, "torch 2");
-  for (size_t size = 0; size < encoded.size(); ++size)
-    EXPECT_FALSE(decode_preflight(encoded.substr(0, size)));
-  std::mt19937 random(3);
-  for (int round = 0; round < 2000; ++round) {
-    std::string damaged = encoded;
-    damaged[random() % damaged.size()] = static_cast<char>(random());
-    if (const auto read = decode_preflight(damaged)) {
-      EXPECT_EQ(encode_preflight(*read).size(), damaged.size());
-    }
-  }
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "launcher/preflight/numa.h"
+#include "launcher/preflight/probes/numa.h"
 
 #include <fmt/core.h>
 #include <sched.h>
@@ -142,16 +142,16 @@ CpuSet allowed_cpus() {
 }
 
 Result<std::vector<std::vector<int>>> plan_numa_binding(std::string_view mode, int local_ranks,
-                                                        const std::vector<std::string>& bus_ids,
+                                                        const std::vector<Gpu>& gpus,
                                                         const CpuSet& allowed,
                                                         const std::string& root) {
-  if (std::cmp_less(bus_ids.size(), local_ranks)) {
+  if (std::cmp_less(gpus.size(), local_ranks)) {
     return Error{fmt::format("each rank is bound near its own GPU; ranks: {}, visible GPUs: {}",
-                             local_ranks, bus_ids.size())};
+                             local_ranks, gpus.size())};
   }
   std::vector<int> nodes;
-  for (const std::string& bus_id : bus_ids) {
-    const std::string path = root + "/sys/bus/pci/devices/" + bus_id + "/numa_node";
+  for (const Gpu& gpu : gpus) {
+    const std::string path = root + "/sys/bus/pci/devices/" + gpu.bus_id + "/numa_node";
     // A machine with one node says -1, and some virtual ones do not show the device at all.
     nodes.push_back(std::max(0, to_integer(os::read_file(path).value_or("")).value_or(0)));
   }

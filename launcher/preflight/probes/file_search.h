@@ -1,23 +1,19 @@
-// Small helpers for paths, lists and the text inside libraries.
+// Finding libraries and Python installations, and the text inside them.
 #pragma once
 
-#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <vector>
-
-#include "supervisor/base/strings.h"
 
 namespace ddprun::preflight {
 
 /// Like `find`, but quick on a library of many megabytes.
 size_t find_bytes(std::string_view text, std::string_view wanted, size_t from = 0);
 
-std::string parent_folder(std::string_view path);
+/// "." for a bare name.
+std::string parent_folder(const std::string& path);
 /// With links followed; unchanged if it does not exist.
 std::string real_path(const std::string& path);
-
-std::string join(const std::vector<std::string>& parts, std::string_view separator);
 
 /// The libraries in LD_PRELOAD or /etc/ld.so.preload.
 std::vector<std::string> preload_entries(std::string_view list);

@@ -1,0 +1,18 @@
+// Runs all the probes. Calls here may block on a driver or a file system.
+#pragma once
+
+#include "launcher/preflight/facts/host_facts.h"
+#include "launcher/preflight/probes/probe_child.h"
+
+namespace ddprun::preflight {
+
+HostFacts gather_facts(const JobShape& job, const Say& say);
+
+/// The visible GPUs alone, for a job that cannot start without knowing them. An error if the
+/// driver hangs or crashes. The torch of `interpreter`, if any, decides whether AMD's GPUs count.
+Result<Visibility> find_visible_gpus(const Environment& environment,
+                                     const std::string& interpreter);
+
+Platform detect_platform(const Environment& environment);
+
+}  // namespace ddprun::preflight
