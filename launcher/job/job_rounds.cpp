@@ -67,7 +67,10 @@ void Job::on_checked(std::optional<PreflightResult> result) {
   }
   if (reason != findings_.end()) return refuse(*reason);
   if (preloaded_) return join_if_ready();
-  if (!preloader_) preloader_.emplace(services_, messages_, spec_, rank_environment_);
+  if (!preloader_) {
+    preloader_.emplace(services_, std::bind_front(&Messages::say, &messages_), spec_,
+                       rank_environment_);
+  }
   preloader_->prepare([this] {
     preloaded_ = true;
     join_if_ready();

@@ -41,10 +41,9 @@ std::string encode_order(const os::Command& command, const Environment& common) 
 
 }  // namespace
 
-Preloader::Preloader(const Services& services, Messages& messages, const JobSpec& spec,
-                     Environment common)
+Preloader::Preloader(const Services& services, Say say, const JobSpec& spec, Environment common)
     : services_(services),
-      messages_(messages),
+      say_(std::move(say)),
       spec_(spec),
       common_(std::move(common)),
       timer_(services.loop) {
@@ -109,7 +108,7 @@ void Preloader::keep_waiting(int seconds_waited) {
     return go_cold(fmt::format("it took more than {} s", kPreloadDeadlineSeconds));
   }
   if (seconds_waited > 0) {
-    messages_.say(fmt::format("still preloading {} after {} s", spec_.preload, seconds_waited));
+    say_(fmt::format("still preloading {} after {} s", spec_.preload, seconds_waited));
   }
   timer_.start(std::chrono::seconds(kPreloadRemarkSeconds),
                [=, this] { keep_waiting(seconds_waited + kPreloadRemarkSeconds); });
@@ -162,7 +161,7 @@ Result<pid_t> Preloader::start_rank(const os::Command& command, const os::Stdio&
     ::shutdown(rank.channel.get(), SHUT_WR);
     return rank.pid;
   }
-  messages_.say("--preload: a forked rank died while it waited; starting it cold");
+  say_("--preload: a forked rank died while it waited; starting it cold");
   return os::spawn(command, stdio);
 }
 
@@ -190,7 +189,7 @@ void Preloader::end_server() {
 void Preloader::answer() {
   if (!done_) return;
   if (obstacle_ && !std::exchange(said_cold_, true)) {
-    messages_.say(fmt::format("--preload: {}; starting the ranks cold", *obstacle_));
+    say_(fmt::format("--preload: {}; starting the ranks cold", *obstacle_));
   }
   timer_.start({}, std::exchange(done_, nullptr));  // from the loop, as it may destroy us
 }

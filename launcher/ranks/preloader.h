@@ -1,10 +1,10 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <optional>
 #include <string>
 
-#include "launcher/record/messages.h"
 #include "launcher/spec/job_spec.h"
 #include "supervisor/attempt.h"
 
@@ -14,7 +14,9 @@ namespace ddprun {
 /// any trouble it says so once and starts ranks cold.
 class Preloader {
  public:
-  Preloader(const Services& services, Messages& messages, const JobSpec& spec, Environment common);
+  using Say = std::function<void(std::string)>;
+
+  Preloader(const Services& services, Say say, const JobSpec& spec, Environment common);
   ~Preloader();
 
   /// Forks a waiting process for each rank, and calls back when they are there or cannot be had.
@@ -39,7 +41,7 @@ class Preloader {
   void answer();
 
   Services services_;
-  Messages& messages_;
+  Say say_;
   const JobSpec& spec_;
   Environment common_;
   os::Timer timer_;
