@@ -5,7 +5,7 @@ add_custom_target(standins ALL)
 function(add_standin folder file source)
   add_library(standin_${folder} MODULE ${source})
   target_include_directories(standin_${folder} PRIVATE ${PROJECT_SOURCE_DIR})
-  target_compile_options(standin_${folder} PRIVATE -O1 -Wall -Wextra -Wno-missing-field-initializers)
+  target_compile_options(standin_${folder} PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
   target_compile_definitions(standin_${folder} PRIVATE ${ARGN})
   set_target_properties(standin_${folder} PROPERTIES PREFIX "" SUFFIX "" OUTPUT_NAME ${file}
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/standins/${folder})
