@@ -1,17 +1,19 @@
 #include <fcntl.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <cstring>
 
 #include "launcher/commands/commands.h"
 #include "launcher/commands/log_files.h"
-#include "launcher/commands/report_candidate.h"
 #include "supervisor/base/strings.h"
 #include "supervisor/base/text.h"
+#include "supervisor/diagnosis/report/cause_text.h"
 #include "supervisor/diagnosis/report/report.h"
 #include "supervisor/diagnosis/saved_log/log_reader.h"
+#include "supervisor/diagnosis/saved_log/text_decoder.h"
 #include "supervisor/os/fd.h"
 #include "supervisor/os/files.h"
 #include "supervisor/os/terminal.h"
@@ -71,36 +73,68 @@ int print_answer(std::string_view text) {
   return explain_failure(os::errno_error("cannot write the answer").message, 1);
 }
 
-/// Feeds the file to the reader. Gives its text if it is a saved report.
-Result<std::optional<std::string>> read_log_file(const LogFile& file, LogReader& reader) {
-  const bool is_stdin = file.path == "-";
-  const std::string name = is_stdin ? "standard input" : printable(file.path);
-  const os::Fd opened(is_stdin ? ::dup(STDIN_FILENO)
-                               : ::open(file.path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!opened) return os::errno_error("cannot open " + name);
-
-  ReportCandidate candidate;
-  std::string buffer(kReadBytes, '\0');
-  reader.begin_file(file.local_rank);
-  for (ssize_t count = 0; (count = ::read(opened.get(), buffer.data(), buffer.size())) != 0;) {
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) return os::errno_error("cannot read " + name);
-    const std::string_view bytes(buffer.data(), count);
-    candidate.add(bytes);
-    reader.feed(bytes);
-  }
-  reader.end_file();
-  std::optional<std::string> report = candidate.report();
-  if (report && candidate.too_large())
-    return Error{name + " is a report of over " + format_bytes(ReportCandidate::kMaxBytes)};
-  return report;
+/// A report pasted into a message may have a line or a code fence before it, and a fence after.
+std::string_view without_markdown(std::string_view text) {
+  const size_t begin = text.find("\n{");
+  const size_t end = text.find_last_not_of("` \t\r\n");
+  if (trim(text).starts_with('{') || begin == std::string_view::npos || text[end] != '}')
+    return text;
+  return text.substr(begin + 1, end - begin);
 }
 
-int show_saved_report(const std::string& path, const std::string& json, bool as_json, bool colour) {
+/// Whether the text is meant to be a saved report, whole or not.
+bool looks_like_report(std::string_view text) {
+  const std::string_view start = trim(text).substr(0, kReadBytes);
+  // A log of JSON lines has many objects, each starting a line.
+  if (!start.starts_with('{') || contains(start, "\n{\"")) return false;
+  return trim(start.substr(1)).starts_with("\"schema\"") ||
+         (contains(start, "\"outcome\"") && contains(start, "\"exit_code\""));
+}
+
+std::string name_of(const LogFile& file) {
+  return file.path == "-" ? "standard input" : printable(file.path);
+}
+
+struct Input {
+  std::string report;  // its text, if it is a saved report
+  bool is_binary = false;
+};
+
+/// Feeds the file to the reader.
+Result<Input> read_log_file(const LogFile& file, LogReader& reader) {
+  constexpr size_t kLongestLead = 256;  // of text before a pasted report
+  constexpr size_t kMaxReportBytes = 8 << 20;
+  const std::string name = name_of(file);
+  const os::Fd opened(file.path == "-" ? ::dup(STDIN_FILENO)
+                                       : ::open(file.path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!opened) return os::errno_error("cannot open " + name);
+
+  TextDecoder decoder;
+  std::string kept;  // for as long as it may turn out to be a report
+  std::string buffer(kReadBytes, '\0');
+  reader.begin_file(file.local_rank);
+  for (ssize_t count = 1; count != 0;) {
+    count = TEMP_FAILURE_RETRY(::read(opened.get(), buffer.data(), buffer.size()));
+    if (count < 0) return os::errno_error("cannot read " + name);
+    const Result<std::string> text = decoder.decode(std::string_view(buffer.data(), count));
+    if (!text) return Error{fmt::format("cannot read {}: {}", name, text.error().message)};
+    reader.feed(*text);
+    if (kept.size() <= kLongestLead ||
+        (kept.size() <= kMaxReportBytes && kept.find('{') <= kLongestLead))
+      kept += *text;
+  }
+  reader.end_file();
+  const std::string_view json = without_markdown(kept);
+  if (kept.find('{') > kLongestLead || !looks_like_report(json))
+    return Input{.is_binary = decoder.looks_binary()};
+  if (kept.size() > kMaxReportBytes)
+    return Error{name + " is a report of over " + format_bytes(kMaxReportBytes)};
+  return Input{.report = std::string(json)};
+}
+
+int show_saved_report(const LogFile& file, const std::string& json, bool as_json, bool colour) {
   const ParsedReport parsed = report_from_json(json);
-  if (!parsed.report)
-    return explain_failure(
-        (path == "-" ? "standard input" : printable(path)) + ": " + parsed.problem, 1);
+  if (!parsed.report) return explain_failure(name_of(file) + ": " + parsed.problem, 1);
   if (as_json) return print_answer(reformat_report_json(json));
   const Report& report = *parsed.report;
   std::string text;
@@ -109,66 +143,59 @@ int show_saved_report(const std::string& path, const std::string& json, bool as_
       text += finding_to_text(finding, colour);
   }
   if (report.root_cause) return print_answer(text + report_to_text(report, colour));
-  return print_answer(text +
-                      (report.outcome == Outcome::succeeded
-                           ? "The job succeeded.\n"
-                           : "The job ended with exit code " + std::to_string(report.exit_code) +
-                                 ", and the report names no cause.\n"));
+  if (report.outcome == Outcome::succeeded) return print_answer(text + "The job succeeded.\n");
+  return print_answer(
+      fmt::format("{}The job ended with exit code {}, and the report names no cause.\n", text,
+                  report.exit_code));
 }
 
-std::string why_no_cause(const LogReader& reader) {
-  if (reader.lines_read() == 0) return "The log is empty.";
-  if (reader.saw_binary()) {
+std::string why_no_cause(uint64_t lines, bool saw_binary) {
+  if (lines == 0) return "The log is empty.";
+  if (saw_binary) {
     return "No failure found: this is binary data, not a log. If it is compressed, pipe it in: "
            "zcat FILE | ddprun explain -";
   }
-  return "No failure found in " + std::to_string(reader.lines_read()) +
-         (reader.lines_read() == 1 ? " line" : " lines") +
-         ". If the job failed or hung, give its stderr and the other nodes' logs too.";
+  return fmt::format(
+      "No failure found in {}. If the job failed or hung, give its stderr and the other nodes' "
+      "logs too.",
+      counted(lines, "line"));
 }
 
 int explain_files(const std::vector<LogFile>& files, bool as_json, bool colour) {
-  LogReader reader;
+  LogReader reader(built_in_catalogue());
+  bool saw_binary = false;
   for (const LogFile& file : files) {
-    const auto saved = read_log_file(file, reader);
-    if (!saved) return explain_failure(saved.error().message, 1);
-    if (!*saved) continue;
+    const Result<Input> input = read_log_file(file, reader);
+    if (!input) return explain_failure(input.error().message, 1);
+    saw_binary |= input->is_binary;
+    if (input->report.empty()) continue;
     // It saw more than the logs beside it can show.
     if (files.size() > 1) explain_failure("showing the saved report " + printable(file.path), 0);
-    return show_saved_report(file.path, **saved, as_json, colour);
+    return show_saved_report(file, input->report, as_json, colour);
   }
-  const std::string no_cause = why_no_cause(reader);
+  const std::string no_cause = why_no_cause(reader.lines_read(), saw_binary);
   Report report = make_report(std::move(reader).finish(), built_in_catalogue());
   if (!as_json)
     return print_answer(report.root_cause ? report_to_text(report, colour) : no_cause + "\n");
   if (!report.root_cause)
     report.findings.push_back(
-        {.id = "no-failure-found", .severity = Severity::note, .summary = no_cause});
+        {.id = cause_id::kNoFailureFound, .severity = Severity::note, .summary = no_cause});
   return print_answer(report_to_json(report));
 }
 
-/// The ids that share a word with a mistyped one.
-std::string similar_cause_ids(std::string_view typed) {
-  std::string ids;
-  for (const CauseGroup& group : built_in_catalogue().groups()) {
-    for (const Cause& cause : group.causes) {
-      const auto words = split(cause.id, '-');
-      if (std::ranges::find_first_of(words, split(typed, '-')) == words.end()) continue;
-      ids += (ids.empty() ? "" : ", ") + std::string(cause.id);
-    }
-  }
-  return ids;
-}
-
 int explain_cause_id(const std::string& id, bool as_json) {
-  const Cause* cause = find_cause(id);
-  if (!cause) {
-    const std::string similar = similar_cause_ids(id);
-    return explain_failure(printable(id) + " is neither a file nor a cause id" +
-                               (similar.empty() ? "" : "; similar ids: " + similar),
-                           1);
+  if (const Cause* cause = built_in_catalogue().find(id))
+    return print_answer(as_json ? cause_to_json(*cause) : describe_cause(*cause));
+  std::vector<std::string_view> similar;  // those that share a word with it
+  for (const Cause* cause : built_in_catalogue().causes()) {
+    const auto words = split(cause->id, '-');
+    if (std::ranges::find_first_of(words, split(id, '-')) != words.end())
+      similar.push_back(cause->id);
   }
-  return print_answer(as_json ? cause_to_json(*cause) : describe_cause(*cause));
+  return explain_failure(
+      fmt::format("{} is neither a file nor a cause id{}{}", printable(id),
+                  similar.empty() ? "" : "; similar ids: ", fmt::join(similar, ", ")),
+      1);
 }
 
 }  // namespace

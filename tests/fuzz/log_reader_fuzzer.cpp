@@ -1,4 +1,4 @@
-// Any bytes, as a saved log and as a live rank's output. Seed it with tests/failures/logs.
+// Any bytes, as a saved log and as a live rank's output. Seed it with tests/saved_logs/logs.
 #include <cstdlib>
 
 #include "supervisor/diagnosis/report/report.h"
@@ -19,7 +19,7 @@ void check_report(const ddprun::Evidence& evidence) {
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const std::string_view bytes(reinterpret_cast<const char*>(data), size);
-  ddprun::LogReader reader;
+  ddprun::LogReader reader(ddprun::built_in_catalogue());
   reader.begin_file();
   reader.feed(bytes.substr(0, size / 2));
   reader.feed(bytes.substr(size / 2));

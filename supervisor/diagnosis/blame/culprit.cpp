@@ -1,9 +1,9 @@
+// Which ranks a failure belongs to. In a log, its message may have no prefix to say so.
 #include <algorithm>
+#include <set>
 
-#include "supervisor/base/text.h"
-#include "supervisor/diagnosis/blame/attribution.h"
-#include "supervisor/diagnosis/blame/inquiry.h"
-#include "supervisor/diagnosis/model/signals.h"
+#include "supervisor/diagnosis/blame/diagnosis.h"
+#include "supervisor/diagnosis/model/exit_status.h"
 #include "supervisor/diagnosis/scan/scan.h"
 
 namespace ddprun {
@@ -11,91 +11,120 @@ namespace {
 
 bool fail_alike(const Failure& a, const Failure& b) {
   if (a.cause != b.cause) return false;
-  if (a.cause->id == "nonzero-exit") return a.headline == b.headline;
+  if (a.cause->id == cause_id::kNonzeroExit) return a.exit_code == b.exit_code;
   if (!a.clue || !b.clue || !a.clue->exception || !b.clue->exception) return true;
-  const auto class_of = [](const Clue& clue) { return clue.quote.substr(0, clue.quote.find(':')); };
-  return class_of(*a.clue) == class_of(*b.clue) && a.clue->place == b.clue->place;
-}
-
-void add_last_words(Verdict& verdict, const Inquiry& inquiry, const Witness& root) {
-  const Failure& failure = *root.failure;
-  const Testimony& said = root.testimony;
-  const bool crashed = is_crash_signal(failure.signal) || failure.cause->id == "abort";
-  if (crashed && failure.signal != kSigBus && !said.native_message.empty() &&
-      (!failure.clue || failure.clue->quote != said.native_message)) {
-    verdict.evidence.insert(verdict.evidence.begin(), said.native_message);
-  }
-  if (const PythonFrame* frame = user_frame(said.stack); crashed && said.stack_is_dump && frame) {
-    verdict.evidence.push_back("at " + format_frame(*frame));
-  } else if (failure.clue && !failure.clue->place.empty() &&
-             // That traceback is the parent's, waiting in mp.spawn.
-             !scan::contains(failure.clue->quote, "terminated with signal")) {
-    verdict.evidence.push_back("at " + failure.clue->place);
-  }
-  if (failure.cause->id != "nonzero-exit" || inquiry.evidence.saved_log) return;
-  verdict.evidence.push_back(said.last_line.empty()
-                                 ? "it ended without an uncaught exception or a message"
-                                 : "its last line: " + said.last_line);
-  if (!said.clues.empty() && said.clues.back().standing != Standing::handled) {
-    verdict.notes.push_back("earlier it printed: " + said.clues.back().quote);
-  }
-}
-
-void add_other_ranks(Verdict& verdict, const Inquiry& inquiry, const Witness& root,
-                     const Witnesses& blamed) {
-  const auto is_other = [&](const Witness& witness) {
-    return witness.failure && &witness != &root && !is_anonymous(witness) &&
-           !std::binary_search(blamed.begin(), blamed.end(), &witness);
+  const auto origin = [](const Clue& clue) {
+    return std::pair(clue.quote.substr(0, clue.quote.find(':')),
+                     clue.frame ? format_frame(*clue.frame) : "");
   };
-  const Witnesses victims =
-      inquiry.select([&](const Witness& each) { return is_other(each) && each.is_victim(); });
-  if (!victims.empty() && root.is_culprit()) {
-    verdict.notes.push_back(name_ranks(victims) +
-                            " failed only as a result, having lost or waited for a peer");
+  return origin(*a.clue) == origin(*b.clue);
+}
+
+bool blames_a_peer(const OutputClues& output) {
+  return std::ranges::any_of(output.clues, [](const Clue& clue) { return clue.has(kBlamesPeer); });
+}
+
+/// Which of the ranks that a launcher lists as failed printed the message.
+Ranks possible_sources(const Analysis& analysis, const RankAnalysis& anonymous) {
+  const Failure& failure = *anonymous.failure;
+  if (failure.precedence == Precedence::sticky ||
+      failure.cause->id == cause_id::kGpuHardwareFault) {
+    // A message from the GPU has no prefix, but the error that it causes in its rank has.
+    const Ranks poisoned = analysis.select([](const RankAnalysis& each) {
+      return !each.is_anonymous() && each.failure &&
+             scan::is_one_of(each.failure->cause->id,
+                             {cause_id::kCublasFailure, cause_id::kCudaError});
+    });
+    if (!poisoned.empty()) return poisoned;
   }
-  const Witnesses others = inquiry.select([&](const Witness& each) {
-    return is_other(each) && each.is_culprit() && each.failure->weight >= Weight::status;
+  const Ranks silent = analysis.select([](const RankAnalysis& each) {
+    const RankOutcome& rank = *each.outcome;
+    if (each.is_anonymous()) return false;
+    if (!each.failure) return !rank.output && !rank.exit_code && !rank.signal;
+    return !each.failure->clue || only_shows_failure(each.failure->precedence);
   });
-  if (others.empty()) return;
-  const Failure& next = *others[0]->failure;
-  verdict.notes.push_back(
-      name_ranks(others) + " failed in another way" +
-      (others.size() > 1 ? "; the first " : ": it ") +
-      (next.headline.empty() ? std::string(next.cause->headline) : next.headline));
+  int signal = failure.child == Child::none ? failure.signal : 0;
+  if (failure.precedence == Precedence::decisive && failure.cause->id == cause_id::kHostOom)
+    signal = SIGKILL;
+  if (failure.clue && failure.clue->chain == 0 && failure.clue->handling == Handling::fatal)
+    signal = SIGABRT;
+  const auto fits = [&](const RankAnalysis* each) {
+    return signal != 0 ? each->outcome->signal == signal : each->outcome->exit_code.has_value();
+  };
+  Ranks fitting;
+  std::ranges::copy_if(silent, std::back_inserter(fitting), fits);
+  if (signal != 0 && !fitting.empty()) return fitting;
+  // Some of them were victims, and nothing says which.
+  if (failure.peer_error == PeerError::none && blames_a_peer(anonymous.output)) return {};
+  return fitting.empty() ? silent : fitting;
+}
+
+std::optional<int> rank_in_message(std::string_view message, bool tasks_are_ranks) {
+  if (contains(message, "srun: error: "))
+    return tasks_are_ranks ? scan::number_after(message, ": task ") : std::nullopt;
+  if (contains(message, "Child process with PID")) return scan::number_after(message, "[rank: ");
+  // The watchdog counts within a process group, so groups known not to be the world are left out.
+  if (!contains(message, "watchdog thread terminated")) return std::nullopt;
+  for (const std::string_view mark : {"[Rank ", "[PG 0 Rank ", "(default_pg) Rank "}) {
+    if (const std::optional<int> rank = scan::number_after(message, mark)) return rank;
+  }
+  return std::nullopt;
+}
+
+std::vector<int> ranks_in_messages(const Analysis& analysis, const RankAnalysis& anonymous) {
+  const auto& log = analysis.evidence.saved_log;
+  if (!log) return {};
+  std::set<int> ranks;
+  for (const Clue& clue : anonymous.output.clues) {
+    if (clue.cause != anonymous.failure->cause || clue.exception) continue;
+    if (const auto rank = rank_in_message(clue.quote, !log->shows_launcher)) ranks.insert(*rank);
+  }
+  return {ranks.begin(), ranks.end()};
+}
+
+std::vector<int> ranks_missing_at_barrier(std::string_view message) {
+  const size_t end = message.find(" failed to pass monitoredBarrier");
+  const size_t begin = message.rfind("Rank", end);
+  if (end == scan::kNowhere || begin == scan::kNowhere) return {};
+  std::string_view list = scan::after(message.substr(begin, end - begin), " ");
+  std::vector<int> ranks;
+  while (const std::optional<int> rank = scan::take_number(list)) {
+    ranks.push_back(*rank);
+    scan::take(list, ", ");
+  }
+  return list.empty() ? ranks : std::vector<int>();
 }
 
 }  // namespace
 
-std::vector<int> ranks_of(const Witnesses& witnesses) {
-  std::vector<int> ranks;
-  for (const Witness* witness : witnesses) {
-    if (witness->outcome->rank) ranks.push_back(*witness->outcome->rank);
-  }
-  ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
-  return ranks;
+const RankAnalysis* silent_culprit(const Analysis& analysis, const RankAnalysis& victim) {
+  if (victim.failure->precedence != Precedence::lost_peer) return nullptr;
+  const bool any_rank_may_be_victim = std::ranges::any_of(
+      analysis.ranks,
+      [](const RankAnalysis& each) { return each.is_anonymous() && blames_a_peer(each.output); });
+  const Ranks silent = analysis.select([&](const RankAnalysis& each) {
+    if (each.is_anonymous() || !each.is_culprit() || blames_a_peer(each.output)) return false;
+    // A victim whose output was lost exits with 1, or is aborted by NCCL's watchdog. Gloo has none.
+    const RankOutcome& rank = *each.outcome;
+    return rank.exit_code > 1 || (rank.signal == SIGABRT && !any_rank_may_be_victim &&
+                                  contains(victim.failure->clue->quote, "gloo"));
+  });
+  return silent.empty() ? nullptr : silent[0];
 }
 
-std::string name_ranks(const Witnesses& witnesses) {
-  if (witnesses.empty()) return "a rank";
-  const std::string& host = witnesses[0]->outcome->host;
-  const bool one_host =
-      !host.empty() && std::all_of(witnesses.begin(), witnesses.end(), [&](const Witness* each) {
-        return each->outcome->host == host;
-      });
-  const std::string where = one_host ? " on " + host : "";
-  if (std::vector<int> ranks = ranks_of(witnesses); !ranks.empty())
-    return format_ranks(std::move(ranks)) + where;
-  std::vector<int> local_ranks;
-  for (const Witness* witness : witnesses) {
-    if (witness->outcome->local_rank) local_ranks.push_back(*witness->outcome->local_rank);
+std::vector<int> numbers_of(const Ranks& ranks) {
+  std::vector<int> numbers;
+  for (const RankAnalysis* each : ranks) {
+    if (each->outcome->rank) numbers.push_back(*each->outcome->rank);
   }
-  return (local_ranks.empty() ? "a rank" : "local " + format_ranks(std::move(local_ranks))) + where;
+  numbers.erase(std::unique(numbers.begin(), numbers.end()), numbers.end());
+  return numbers;
 }
 
-void point_at(Verdict& verdict, const Witnesses& witnesses) {
-  verdict.ranks = ranks_of(witnesses);
-  if (!verdict.ranks.empty()) verdict.rank = verdict.ranks[0];
-  if (!witnesses.empty()) verdict.host = witnesses[0]->outcome->host;
+void Diagnosis::point_at(const Ranks& blamed) {
+  ranks = numbers_of(blamed);
+  if (!ranks.empty()) rank = ranks[0];
+  if (!blamed.empty()) host = blamed[0]->outcome->host;
 }
 
 int exit_status_of(const RankOutcome& rank) {
@@ -106,60 +135,52 @@ int exit_status_of(const RankOutcome& rank) {
   return std::clamp(rank.exit_code.value_or(1), 1, kHighestStatus);
 }
 
-Verdict blame(const Inquiry& inquiry, const Witness& root) {
+Diagnosis blame(const Analysis& analysis, const RankAnalysis& root) {
   const Failure& failure = *root.failure;
-  Verdict verdict{.id = std::string(failure.cause->id),
-                  .confidence = failure.confidence,
-                  .host = root.outcome->host,
-                  .evidence = failure.evidence,
-                  .ruled_out = failure.ruled_out};
-  Witnesses blamed = inquiry.select([&](const Witness& witness) {
-    return witness.failure && !is_anonymous(witness) && fail_alike(*witness.failure, failure);
-  });
-  std::vector<int> named;
-  if (blamed.empty()) {
-    blamed = possible_speakers(inquiry, root);
-    if (ranks_of(blamed).size() != 1) named = ranks_in_messages(inquiry, root);
-    if (named.empty() && blamed.size() > 1 && failure.clue && failure.clue->count < blamed.size()) {
-      verdict.notes.emplace_back(
-          "these are the ranks that the launcher lists as failed; the log does not say which "
-          "printed this");
-    }
+  const bool in_log = analysis.evidence.saved_log.has_value();
+  RankFailed failed{&root, analysis.select([&](const RankAnalysis& each) {
+                      return each.failure && !each.is_anonymous() &&
+                             fail_alike(*each.failure, failure);
+                    })};
+  if (failed.blamed.empty()) {
+    failed.blamed = possible_sources(analysis, root);
+    if (numbers_of(failed.blamed).size() != 1) failed.named = ranks_in_messages(analysis, root);
+    failed.is_guessed =
+        failed.named.empty() && failure.clue && failure.clue->count < failed.blamed.size();
   }
-  const bool told_to_stop = failure.clue && (failure.clue->force == Force::stop ||
-                                             failure.clue->force == Force::scheduler);
-  const bool only_rank_is_known = failure.cause->id == "unknown" && !blamed.empty();
-  const bool whole_job =
+  const bool told_to_stop = failure.clue && failure.clue->has(kStopsJob);
+  const bool only_rank_is_known = failure.cause->id == cause_id::kUnknown && !failed.blamed.empty();
+  failed.whole_job =
       told_to_stop || (failure.cause->whole_job && failure.clue && !only_rank_is_known);
-  std::string subject = whole_job       ? "the job"
-                        : named.empty() ? name_ranks(blamed)
-                                        : format_ranks(named);
-  if (!failure.child.empty()) subject = "a " + failure.child + " of " + subject;
-  verdict.summary =
-      subject + " " +
-      (failure.headline.empty() ? std::string(failure.cause->headline) : failure.headline);
-  if (!whole_job) point_at(verdict, blamed);
-  if (!whole_job && !named.empty()) {
-    verdict.rank = named[0];
-    verdict.ranks = std::move(named);
-  }
-  // Those who complain are not to blame.
-  if (root.is_victim()) verdict.rank.reset();
+  if (in_log && failure.clue) failed.late = ranks_missing_at_barrier(failure.clue->quote);
 
-  const Witness& ended = is_anonymous(root) && !blamed.empty() ? *blamed[0] : root;
-  verdict.exit_code = exit_status_of(*ended.outcome);
-  if (inquiry.evidence.saved_log && failure.clue && !ended.outcome->exit_code &&
-      !ended.outcome->signal) {
-    const int signal = failure.child.empty() ? failure.signal : 0;
-    verdict.exit_code =
-        exit_status_of({.exit_code = signal != 0 ? kSignalStatusBase + std::clamp(signal, 1, 64)
-                                                 : failure.clue->exit_code});
+  Diagnosis diagnosis{
+      .cause = failure.cause,
+      .confidence = failure.confidence,
+      .host = root.outcome->host,
+      .interrupted = in_log && told_to_stop && failure.cause->id != cause_id::kNodeLost,
+      .grounds = failed};
+  if (!failed.late.empty()) {
+    diagnosis.ranks = failed.late;
+    diagnosis.host.clear();
+  } else if (!failed.whole_job) {
+    diagnosis.point_at(failed.blamed);
+    if (!failed.named.empty()) diagnosis.ranks = failed.named;
   }
-  verdict.interrupted =
-      inquiry.evidence.saved_log && told_to_stop && failure.cause->id != "node-lost";
-  add_last_words(verdict, inquiry, root);
-  add_other_ranks(verdict, inquiry, root, blamed);
-  return verdict;
+  // The ranks that lost a peer or waited for one are listed, but none of them is the culprit.
+  const bool has_culprit = !diagnosis.ranks.empty() && (!root.is_victim() || !failed.late.empty());
+  diagnosis.rank = has_culprit ? std::optional(diagnosis.ranks[0]) : std::nullopt;
+
+  const RankOutcome& ended =
+      *(root.is_anonymous() && !failed.blamed.empty() ? *failed.blamed[0] : root).outcome;
+  if (!in_log || !failure.clue || ended.exit_code || ended.signal) {
+    diagnosis.exit_code = exit_status_of(ended);
+  } else if (failure.child == Child::none && failure.signal != 0) {
+    diagnosis.exit_code = kSignalStatusBase + std::clamp(failure.signal, 1, 64);
+  } else {
+    diagnosis.exit_code = exit_status_of({.exit_code = failure.clue->exit_code});
+  }
+  return diagnosis;
 }
 
 }  // namespace ddprun

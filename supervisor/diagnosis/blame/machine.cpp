@@ -1,96 +1,89 @@
+#include "supervisor/diagnosis/blame/machine.h"
+
+#include <fmt/format.h>
+
 #include <algorithm>
 
-#include "supervisor/base/text.h"
-#include "supervisor/diagnosis/blame/rank_failure.h"
-#include "supervisor/diagnosis/model/signals.h"
+#include "supervisor/diagnosis/model/exit_status.h"
 #include "supervisor/diagnosis/scan/scan.h"
 
 namespace ddprun {
 namespace {
 
-void recast(Failure& failure, std::string_view id, Confidence confidence) {
-  failure.cause = find_cause(id);
-  failure.confidence = confidence;
-  failure.headline.clear();
-}
-
-std::string count_kills(uint64_t kills) {
-  return std::to_string(kills) + (kills == 1 ? " OOM kill" : " OOM kills");
-}
-
-void add_memory_evidence(Failure& failure, const NodeEvidence& node) {
-  if (node.cgroup_oom_kills > 0u) {
-    failure.evidence.push_back("the job's cgroup counted " + count_kills(*node.cgroup_oom_kills));
-  }
-  std::string use;
-  if (node.memory_limit_bytes)
-    use = "the memory limit is " + format_bytes(*node.memory_limit_bytes);
-  if (node.memory_peak_bytes)
-    use += (use.empty() ? "" : "; ") +
-           ("the cgroup's use peaked at " + format_bytes(*node.memory_peak_bytes));
-  if (!use.empty()) failure.evidence.push_back(std::move(use));
-}
-
-void explain_sigkill(Failure& failure, const RankOutcome& rank, const NodeEvidence& node) {
-  const std::string killed = "Killed process " + std::to_string(rank.pid.value_or(0)) + " ";
-  const auto named =
-      std::find_if(node.kernel_log.begin(), node.kernel_log.end(),
-                   [&](const std::string& line) { return scan::contains(line, killed); });
-  if (named != node.kernel_log.end() || node.cgroup_oom_kills > 0u) {
-    recast(failure, "host-oom", Confidence::confirmed);
-    failure.weight = Weight::decisive;
-    if (named != node.kernel_log.end()) failure.evidence.push_back("kernel log: " + *named);
-  } else if (node.machine_oom_kills > 0u && !node.cgroup_oom_kills) {
-    recast(failure, "host-oom", Confidence::likely);
-    failure.evidence.push_back("the machine counted " + count_kills(*node.machine_oom_kills) +
-                               " during this attempt");
-  } else if (node.cgroup_oom_kills || node.machine_oom_kills) {
-    // Nothing names the sender of SIGKILL, so it can only be inferred.
-    recast(failure, "killed-externally", Confidence::likely);
-    failure.headline = "died of SIGKILL, probably sent by another process";
-    failure.ruled_out.push_back(std::string("the kernel's OOM killer (") +
-                                (node.cgroup_oom_kills ? "the job's cgroup" : "the machine") +
-                                " counted no kill)");
-  } else {
-    failure.evidence.emplace_back("the kernel's OOM counters could not be read");
-  }
-}
-
-void explain_failed_write(Failure& failure, const NodeEvidence& node) {
-  constexpr int kShownVolumes = 3;
-  int full = 0;
-  for (const Volume& volume : node.volumes) {
-    const bool no_inodes = volume.free_inodes == 0u;
-    if (volume.path == "/dev/shm" || !(no_inodes || is_nearly_full(volume.space)) ||
-        ++full > kShownVolumes)
+/// The record of the death that the failure speaks of. For a failure that says little, a child
+/// that crashed shortly before is the likely reason.
+const CrashRecord* find_record(const RankOutcome& rank, const Failure& failure) {
+  constexpr double kRecentSeconds = 15;
+  const bool blames_shm =
+      failure.cause->id == cause_id::kShmExhausted && failure.confidence != Confidence::confirmed;
+  const int signal = blames_shm ? SIGBUS : failure.signal;
+  const bool says_little =
+      !beats_status(failure.precedence) && failure.peer_error == PeerError::none;
+  const CrashRecord* found = nullptr;
+  for (const CrashRecord& crash : rank.crashes) {
+    const bool own = crash.pid == rank.pid;
+    if (own && rank.aborted_for_stack) continue;
+    const bool recent = rank.ended_at && *rank.ended_at - crash.at < kRecentSeconds;
+    if (signal != 0 ? crash.signal != signal
+                    : !(says_little && recent && is_crash_signal(crash.signal)))
       continue;
-    failure.evidence.push_back(describe_space(volume.path, volume.space) +
-                               (no_inodes ? ", and no free inodes" : ""));
+    if (own && failure.child == Child::none) return &crash;
+    if (!found || (!recent && crash.at > found->at)) found = &crash;
   }
-  if (full > 0) return;
-  if (node.shm_at_peak && is_nearly_full(*node.shm_at_peak)) {
-    recast(failure, "shm-exhausted", Confidence::likely);
-  } else if (!node.volumes.empty()) {
-    failure.evidence.emplace_back(
-        "no filesystem was full afterwards: a quota, or a partial file was removed");
-  }
+  return found;
 }
 
-void add_shm_evidence(Failure& failure, const NodeEvidence& node) {
-  const bool measured =
-      std::any_of(failure.evidence.begin(), failure.evidence.end(),
-                  [](const std::string& line) { return line.starts_with("/dev/shm had"); });
-  if (node.shm_at_peak && !measured) {
-    failure.evidence.push_back(describe_space("/dev/shm", *node.shm_at_peak) +
-                               " in the fullest sample taken");
+/// The cause that a record shows, and whether it proves it.
+std::pair<std::string_view, bool> cause_in(const CrashRecord& crash, const Failure& failure,
+                                           const Catalogue& catalogue) {
+  using namespace cause_id;
+  if (was_sent_by_another(crash)) return {kKilledExternally, true};
+  if (crash.signal == SIGBUS) {
+    if (!crash.mapping || crash.mapping->path.empty())
+      return {failure.cause->id == kShmExhausted ? kShmExhausted : kUnexplainedSigbus, false};
+    if (crash.mapping->path.starts_with("/dev/shm/") && !is_past_the_end(*crash.mapping))
+      return {kShmExhausted, !crash.shm || is_nearly_full(*crash.shm)};
+    return {kMmapFileFault, true};
   }
+  // HAMi wraps every CUDA call, so only a crash in its own code is surely its fault.
+  const auto is_vgpu = [](const NativeFrame& frame) {
+    return contains(frame.library, "libvgpu.so");
+  };
+  const NativeFrame* frame = blamed_frame(crash);
+  if (frame && (is_vgpu(*frame) || std::ranges::any_of(crash.backtrace, is_vgpu)))
+    return {kVgpuFault, is_vgpu(*frame)};
+  return {catalogue.of_signal(crash.signal).id, true};
 }
 
 }  // namespace
 
-std::string describe_space(std::string_view path, const Space& space) {
-  return std::string(path) + " had " + format_bytes(space.free_bytes) + " of " +
-         format_bytes(space.total_bytes) + " free";
+bool was_sent_by_another(const CrashRecord& crash) {
+  return crash.code <= 0 && crash.sender && crash.sender->pid != crash.pid;
+}
+
+bool is_past_the_end(const FaultMapping& mapping) {
+  return mapping.file_size && mapping.file_offset >= *mapping.file_size;
+}
+
+const NativeFrame* blamed_frame(const CrashRecord& crash) {
+  const auto is_telling = [](const NativeFrame& frame) {
+    const std::string_view name = scan::file_name(frame.library);
+    return !name.empty() && !name.starts_with("libc.so") && !name.starts_with("libc-") &&
+           !name.starts_with("libpthread") && !name.starts_with("libstdc++") &&
+           !name.starts_with("libgcc_s");
+  };
+  if (is_telling(crash.location)) return &crash.location;
+  const auto frame = std::ranges::find_if(crash.backtrace, is_telling);
+  if (frame != crash.backtrace.end()) return &*frame;
+  return crash.location.library.empty() ? nullptr : &crash.location;
+}
+
+const std::string* oom_kill_of(const RankAnalysis& rank) {
+  const std::string killed = fmt::format("Killed process {} ", rank.outcome->pid.value_or(0));
+  for (const std::string& line : rank.node->kernel_log) {
+    if (contains(line, killed)) return &line;
+  }
+  return nullptr;
 }
 
 bool is_nearly_full(const Space& space) {
@@ -98,39 +91,56 @@ bool is_nearly_full(const Space& space) {
   return space.total_bytes > 0 && space.free_bytes <= std::min(space.total_bytes / 20, kAmpleBytes);
 }
 
-std::string describe_sender(const Sender& sender) {
-  if (sender.pid == 0) return "a process outside this container";
-  return "pid " + std::to_string(sender.pid) +
-         (sender.command.empty() ? "" : " (" + printable(sender.command, 80) + ")") +
-         (sender.uid ? ", uid " + std::to_string(*sender.uid) : "");
+std::vector<Volume> full_volumes(const NodeEvidence& node) {
+  std::vector<Volume> full = node.volumes;
+  std::erase_if(full, [](const Volume& volume) {
+    return volume.path == "/dev/shm" || !(volume.free_inodes == 0u || is_nearly_full(volume.space));
+  });
+  return full;
 }
 
-void consult_machine(Witness& witness) {
-  const NodeEvidence& node = *witness.node;
-  Failure& failure = *witness.failure;
-  const auto is = [&](std::string_view id) { return failure.cause->id == id; };
+void refine_from_crash_records(RankAnalysis& rank, const Catalogue& catalogue) {
+  Failure& failure = *rank.failure;
+  const CrashRecord* crash = failure.crash = find_record(*rank.outcome, failure);
+  if (!crash) return;
+  const bool was_reported = failure.signal != 0 || failure.cause->id == cause_id::kShmExhausted;
+  const auto [id, is_proved] = cause_in(*crash, failure, catalogue);
+  failure.cause = &catalogue.at(id);
+  failure.confidence = was_reported && is_proved ? Confidence::confirmed : Confidence::likely;
+  failure.precedence = std::max(failure.precedence, Precedence::crash);
+  failure.signal = crash->signal;
+  if (crash->pid != rank.outcome->pid && failure.child == Child::none)
+    failure.child = crash->process_name == "pt_data_worker" ? Child::loader_worker : Child::process;
+}
 
-  if (is("unexplained-sigkill")) {
-    explain_sigkill(failure, *witness.outcome, node);
-  } else if (is("python-exception") && failure.weight <= Weight::vague_exception &&
+void refine_from_machine(RankAnalysis& rank, const Catalogue& catalogue) {
+  using namespace cause_id;
+  const NodeEvidence& node = *rank.node;
+  Failure& failure = *rank.failure;
+  failure.symptom = failure.cause;
+  const std::string_view symptom = failure.cause->id;
+  const auto replace_cause = [&](std::string_view id, Confidence confidence = Confidence::likely) {
+    failure.cause = &catalogue.at(id);
+    failure.confidence = confidence;
+  };
+
+  if (symptom == kUnexplainedSigkill) {
+    if (oom_kill_of(rank) || node.cgroup_oom_kills > 0u) {
+      replace_cause(kHostOom, Confidence::confirmed);
+      failure.precedence = Precedence::decisive;
+    } else if (node.machine_oom_kills > 0u && !node.cgroup_oom_kills) {
+      replace_cause(kHostOom);
+    } else if (node.cgroup_oom_kills || node.machine_oom_kills) {
+      replace_cause(kKilledExternally);  // nothing names the sender of SIGKILL
+    }
+  } else if (symptom == kPythonException && is_vague(failure.precedence) &&
              node.cgroup_oom_kills > 0u) {
-    recast(failure, "host-oom", Confidence::likely);
-    failure.evidence = {failure.clue->quote};
-    failure.child = "child process";
-  } else if (is("unexplained-sigbus") && node.shm_at_peak && is_nearly_full(*node.shm_at_peak)) {
-    recast(failure, "shm-exhausted", Confidence::likely);
-  } else if (is("disk-full")) {
-    explain_failed_write(failure, node);
+    replace_cause(kHostOom);
+    failure.child = Child::process;
+  } else if (symptom == kUnexplainedSigbus ||
+             (symptom == kDiskFull && full_volumes(node).empty())) {
+    if (node.shm_at_peak && is_nearly_full(*node.shm_at_peak)) replace_cause(kShmExhausted);
   }
-
-  if (is("host-oom")) add_memory_evidence(failure, node);
-  if (is("shm-exhausted") || is("unexplained-sigbus")) add_shm_evidence(failure, node);
-  if (is("fd-limit") && node.descriptor_limit) {
-    failure.evidence.push_back("the limit at launch was " + std::to_string(*node.descriptor_limit) +
-                               " open files a process");
-  }
-  if (is("missing-module") && !node.interpreter.empty())
-    failure.evidence.push_back("the interpreter was " + node.interpreter);
 }
 
 }  // namespace ddprun

@@ -1,10 +1,12 @@
 #include "supervisor/diagnosis/blame/stacks.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <deque>
 #include <map>
 
 #include "supervisor/base/text.h"
-#include "supervisor/diagnosis/blame/rank_failure.h"
 #include "supervisor/diagnosis/scan/scan.h"
 
 namespace ddprun {
@@ -36,7 +38,7 @@ std::string collective_in(const std::vector<PythonFrame>& stack) {
 }
 
 bool is_waiting_for_loader(const std::vector<PythonFrame>& stack) {
-  return std::any_of(stack.begin(), stack.end(), [](const PythonFrame& frame) {
+  return std::ranges::any_of(stack, [](const PythonFrame& frame) {
     return frame.file.ends_with("dataloader.py") &&
            scan::is_one_of(frame.function, {"_try_get_data", "_get_data"});
   });
@@ -85,7 +87,7 @@ Activity activity_of(const ProcessSnapshot& process, const std::vector<PythonFra
 
 }  // namespace
 
-std::vector<StackGroup> group_witnesses(const std::vector<const Witness*>& witnesses) {
+std::vector<StackGroup> group_ranks(const Ranks& ranks) {
   struct Draft {
     StackGroup group;
     Activity activity;
@@ -94,13 +96,13 @@ std::vector<StackGroup> group_witnesses(const std::vector<const Witness*>& witne
   const ProcessSnapshot no_snapshot;
   const std::vector<PythonFrame> no_stack;
   std::map<std::string, Draft> drafts;
-  for (const Witness* witness : witnesses) {
-    const RankOutcome& rank = *witness->outcome;
+  for (const RankAnalysis* each : ranks) {
+    const RankOutcome& rank = *each->outcome;
     if (!rank.rank) continue;
     const ProcessSnapshot& process = rank.snapshots.empty() ? no_snapshot : rank.snapshots[0];
-    const Testimony& said = witness->testimony;
+    const OutputClues& said = each->output;
     // A rank that is still running printed its traceback some time ago, and has moved on.
-    const bool has_ended = rank.exit_code || rank.signal || rank.testimony;
+    const bool has_ended = rank.exit_code || rank.signal || rank.output;
     const bool is_current =
         said.stack_is_last && has_ended && (said.stack_is_dump || said.stack_is_fatal);
     const auto& stack = !process.stack.empty() ? process.stack : is_current ? said.stack : no_stack;
@@ -128,21 +130,22 @@ std::vector<StackGroup> group_witnesses(const std::vector<const Witness*>& witne
         format_ranks(group.ranks) + (alone && !draft.host.empty() ? " on " + draft.host : "") +
         " " + (alone ? draft.activity.one : draft.activity.several) + " " + draft.activity.rest);
   }
-  std::stable_sort(groups.begin(), groups.end(), [](const StackGroup& a, const StackGroup& b) {
+  std::ranges::stable_sort(groups, [](const StackGroup& a, const StackGroup& b) {
     return std::pair(b.ranks.size(), a.ranks[0]) < std::pair(a.ranks.size(), b.ranks[0]);
   });
   return groups;
 }
 
-std::vector<StackGroup> group_stacks(const std::vector<RankOutcome>& ranks, const Catalogue&) {
-  std::vector<Witness> witnesses(ranks.size());
-  std::vector<const Witness*> all;
-  for (size_t i = 0; i < ranks.size(); ++i) {
-    witnesses[i].outcome = &ranks[i];
-    if (ranks[i].exit_code || ranks[i].signal) witnesses[i].testimony = testimony_of(ranks[i]);
-    all.push_back(&witnesses[i]);
+std::vector<StackGroup> group_stacks(const std::vector<RankOutcome>& ranks,
+                                     const Catalogue& catalogue) {
+  const PhraseIndex index(catalogue);
+  std::deque<RankAnalysis> read;
+  Ranks all;
+  for (const RankOutcome& rank : ranks) {
+    all.push_back(&read.emplace_back(RankAnalysis{&rank}));
+    if (rank.exit_code || rank.signal) read.back().output = clues_of(rank, index);
   }
-  return group_witnesses(all);
+  return group_ranks(all);
 }
 
 std::vector<std::string> describe_busy_workers(const RankOutcome& rank) {
@@ -158,8 +161,8 @@ std::vector<std::string> describe_busy_workers(const RankOutcome& rank) {
                                            : worker.stack[0].file.ends_with("selectors.py");
     if (is_helper || (idle && !is_stopped(worker))) continue;
     const Activity activity = activity_of(worker, worker.stack);
-    lines.push_back("its worker, pid " + std::to_string(worker.pid) + ", " + activity.one + " " +
-                    activity.rest);
+    lines.push_back(
+        fmt::format("its worker, pid {}, {} {}", worker.pid, activity.one, activity.rest));
   }
   return lines;
 }

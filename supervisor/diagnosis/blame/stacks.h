@@ -4,8 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "supervisor/diagnosis/catalogue/catalogue.h"
-#include "supervisor/diagnosis/model/evidence.h"
+#include "supervisor/diagnosis/blame/rank_failure.h"
 
 namespace ddprun {
 
@@ -23,10 +22,8 @@ struct StackGroup {
 std::vector<StackGroup> group_stacks(const std::vector<RankOutcome>& ranks,
                                      const Catalogue& catalogue);
 
-struct Witness;
-
 /// The same for ranks whose tails have been read.
-std::vector<StackGroup> group_witnesses(const std::vector<const Witness*>& witnesses);
+std::vector<StackGroup> group_ranks(const Ranks& ranks);
 
 /// One line for each DataLoader worker of this rank that is not idle; at most two.
 std::vector<std::string> describe_busy_workers(const RankOutcome& rank);

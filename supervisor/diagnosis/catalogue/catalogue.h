@@ -5,33 +5,21 @@
 #include <string_view>
 #include <vector>
 
+#include "supervisor/base/result.h"
+#include "supervisor/diagnosis/catalogue/clue_kinds.h"
+#include "supervisor/diagnosis/model/cause_ids.h"
 #include "supervisor/diagnosis/model/finding.h"
 
 namespace ddprun {
 
-/// How much a message says about why the job ended. `Weight` in failure.h orders them.
-enum class Force {
-  background,  // a warning, which matters only if the cause `explains` the failure
-  waiting,     // printed over and over by a process that is stuck
-  faint,       // says that something failed and little more
-  wrapper,     // stands in for a cause that was not printed
-  lost_peer,   // a victim's complaint
-  stop,        // the job was told to stop
-  timed_out,   // a victim's complaint, after which that process's data is garbage
-  transport,   // a network error, which a dead peer causes too
-  signal,      // a process died of a signal
-  scheduler,   // the scheduler's reason for stopping the job
-  suggestive,  // usually this cause
-  direct,      // this cause, unless the program caught the error
-  fatal,       // this cause, and the program ends on printing it
-  sticky,      // poisons the process, so later errors are consequences
-  decisive,    // the kernel or the driver says so
-};
-
 struct Pattern {
-  std::string_view phrase;  // see PhraseSet
-  Force force = Force::direct;
-  std::string_view unless;  // texts between '|'; the line must hold none of them
+  /// Only ASCII letters and digits are compared, without case, so lost spaces, underscores and
+  /// brackets do not matter. `#` is a number and `*` is a gap of up to 160 such characters. A
+  /// leading `^` and a trailing `$` tie it to the ends of the line, and a trailing quote or square
+  /// bracket stands for the end of a word.
+  std::string_view phrase;
+  ClueKind kind = ClueKind::direct;
+  std::vector<std::string_view> unless;  // the line must hold none of these
 };
 
 struct Fix {
@@ -41,18 +29,19 @@ struct Fix {
 
 struct Cause {
   std::string_view id;
-  std::string_view headline;  // follows "rank 3", "ranks 0-7" or "the job"
+  std::string_view headline = "was refused by a check";  // follows "rank 3" or "the job"
   std::string_view explanation;
-  std::string_view doubt;  // what else it could be, for a verdict short of confirmed
+  std::string_view alternative;  // what else it could be, for a verdict short of confirmed
   std::vector<Pattern> patterns;
   std::vector<Fix> fixes;
-  /// Ids between spaces. A sign of this cause replaces an unconfirmed verdict of those.
-  std::string_view explains;
-  /// Likewise, but replaces a confirmed verdict too.
-  std::string_view leads_to;
-  /// For an id that only a check reports: the cause that it warns of.
-  std::string_view foretells;
-  bool whole_job = false;  // no rank is to blame
+  std::vector<std::string_view> explains;  // a sign of this cause replaces these, if unconfirmed
+  std::vector<std::string_view> leads_to;  // and these even if confirmed
+  std::string_view warns_of;               // for the finding of a check
+  bool whole_job = false;                  // no rank is to blame
+  bool names_only_a_symptom = false;       // so its confidence is always `unknown`
+  bool is_a_stop = false;                  // a job that it ends was interrupted, and did not fail
+  bool is_about_victims = false;           // the ranks that report it are not to blame
+  bool is_failed_import = false;           // programs often print one and go on
 };
 
 struct CauseGroup {
@@ -60,10 +49,23 @@ struct CauseGroup {
   std::vector<Cause> causes;
 };
 
+/// Clues and diagnoses point into it, so it must outlive them.
 class Catalogue {
  public:
-  explicit Catalogue(std::vector<CauseGroup> groups) : groups_(std::move(groups)) {}
+  /// Refuses a repeated id, a reference to a missing one, and a phrase that could never match.
+  static Result<Catalogue> load(std::vector<CauseGroup> groups);
+
   const std::vector<CauseGroup>& groups() const { return groups_; }
+  std::vector<const Cause*> causes() const;
+
+  /// Null for an id that is not in the catalogue.
+  const Cause* find(std::string_view id) const;
+
+  /// For an id of `cause_id`. Throws std::out_of_range if it is missing.
+  const Cause& at(std::string_view id) const;
+
+  /// The cause to name when a fatal signal is all that is known.
+  const Cause& of_signal(int signal) const;
 
  private:
   std::vector<CauseGroup> groups_;
@@ -72,24 +74,27 @@ class Catalogue {
 /// Our own causes. Built on first use.
 const Catalogue& built_in_catalogue();
 
-/// Null for an id that is not in the catalogue.
-const Cause* find_cause(std::string_view id);
-
-/// The cause to name when a fatal signal is all that is known.
-const Cause& cause_of_signal(int signal);
-
-/// Whether `id` is in a list such as `Cause::explains`.
-bool lists_id(std::string_view ids, std::string_view id);
-
 /// An unknown platform gets the fixes of all platforms.
 std::vector<std::string> fixes_for(const Cause& cause, Platform platform);
 
-/// For `ddprun explain CAUSE-ID`.
-std::string describe_cause(const Cause& cause);
-std::string cause_to_json(const Cause& cause);
-
-/// The source of ddprun-causes(7).
-std::string causes_manual();
+/// The shell and the C library speak the user's language, and Chinese is common in reports.
+/// These are put into English before any pattern is tried.
+inline constexpr std::pair<std::string_view, std::string_view> kTranslations[] = {
+    {"段错误", "Segmentation fault"},
+    {"总线错误", "Bus error"},
+    {"非法指令", "Illegal instruction"},
+    {"浮点数例外", "Floating point exception"},
+    {"已杀死", "Killed"},
+    {"已放弃", "Aborted"},
+    {"核心已转储", "core dumped"},
+    {": 行 ", ": line "},
+    {"设备上没有空间", "No space left on device"},
+    {"超出磁盘限额", "Disk quota exceeded"},
+    {"打开的文件过多", "Too many open files"},
+    {"无法分配内存", "Cannot allocate memory"},
+    {"地址已在使用", "Address already in use"},
+    {"连接被对方重设", "Connection reset by peer"},
+    {"无法打开共享对象文件", "cannot open shared object file"}};
 
 // One file each.
 CauseGroup host_causes();

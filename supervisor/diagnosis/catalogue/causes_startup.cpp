@@ -3,214 +3,196 @@
 namespace ddprun {
 
 CauseGroup startup_causes() {
-  using enum Force;
-  std::vector<Cause> causes;
+  using enum ClueKind;
+  using namespace cause_id;
+  std::vector<Cause> causes = {
+      {.id = kPortInUse,
+       .headline = "could not listen on a port that is already taken",
+       .explanation = "Another job, a leftover rank or this very job already listens on the port "
+                      "of the store.",
+       .alternative = "the port may belong to another server that the script starts",
+       .patterns = {{"Address already in use"},
+                    {"EADDRINUSE"},
+                    {"but another process is utilizing it"},
+                    {"Only one usage of each socket address"},
+                    {"server socket has failed to listen on any local network address",
+                     suggestive}},
+       .fixes = {{"choose another port with --master-port, also where the script has one "
+                  "hard-coded; on one node, use --standalone"},
+                 {"`ss -ltnp` shows which process holds the port"}}},
 
-  causes.push_back({
-      .id = "port-in-use",
-      .headline = "could not listen on a port that is already taken",
-      .explanation =
-          "Another job, a leftover rank or this very job already listens on the port of the store.",
-      .doubt = "the port may belong to another server that the script starts",
-      .patterns = {{"Address already in use"},
-                   {"EADDRINUSE"},
-                   {"but another process is utilizing it"},
-                   {"Only one usage of each socket address"},
-                   {"server socket has failed to listen on any local network address", suggestive}},
-      .fixes = {{"choose another port with --master-port, also where the script has one "
-                 "hard-coded; on one node, use --standalone"},
-                {"`ss -ltnp` shows which process holds the port"}},
-  });
+      {.id = kRendezvousTimeout,
+       .headline = "gave up waiting for the others to join",
+       .explanation = "Not every node or rank arrived in time. One never started, the address or "
+                      "port is wrong or blocked, or the nodes disagree on their number.",
+       .alternative =
+           "a node that failed before it could join looks the same; read the other nodes' logs",
+       .patterns = {{"client socket has timed out after", transport},
+                    {"client socket has failed to connect to any network address", transport},
+                    {"RendezvousTimeoutError", transport},
+                    {"seconds waiting for clients", transport},
+                    {"Timed out initializing process group in store based barrier", transport},
+                    {"connect() timed out", transport},
+                    {"RendezvousConnectionError", wrapper},
+                    {"RuntimeError: Socket Timeout", wrapper},
+                    {"DistStoreError: Socket Timeout", wrapper},
+                    {"Timeout waiting for key:", wrapper},
+                    {"DistStoreError: wait timeout after", wrapper},
+                    {"Waiting in store based barrier to initialize process group", waiting}},
+       .fixes =
+           {{"check that every node started with the same --nnodes and endpoint, and that each "
+             "can reach that address and port"}},
+       .is_about_victims = true},
 
-  causes.push_back({
-      .id = "rendezvous-timeout",
-      .headline = "gave up waiting for the others to join",
-      .explanation = "Not every node or rank arrived in time. One never started, the address or "
-                     "port is wrong or blocked, or the nodes disagree on their number.",
-      .doubt = "a node that failed before it could join looks the same; read the other nodes' logs",
-      .patterns = {{"client socket has timed out after", transport},
-                   {"client socket has failed to connect to any network address", transport},
-                   {"RendezvousTimeoutError", transport},
-                   {"seconds waiting for clients", transport},
-                   {"Timed out initializing process group in store based barrier", transport},
-                   {"connect() timed out", transport},
-                   {"RendezvousConnectionError", wrapper},
-                   {"RuntimeError: Socket Timeout", wrapper},
-                   {"DistStoreError: Socket Timeout", wrapper},
-                   {"Timeout waiting for key:", wrapper},
-                   {"DistStoreError: wait timeout after", wrapper},
-                   {"Waiting in store based barrier to initialize process group", waiting}},
-      .fixes = {{"check that every node started with the same --nnodes and endpoint, and that each "
-                 "can reach that address and port"}},
-  });
+      {.id = kRendezvousMismatch,
+       .headline = "has nodes that disagree on how it is set up",
+       .explanation = "The launchers differ in --nnodes, job id, token or protocol version, two "
+                      "claim one node rank, or one of them is torchrun.",
+       .fixes = {{"start the same ddprun release with the same flags on every node, each with its "
+                  "own --node-rank"}},
+       .whole_job = true},
 
-  causes.push_back({
-      .id = "rendezvous-mismatch",
-      .headline = "has nodes that disagree on how it is set up",
-      .explanation = "The launchers differ in --nnodes, job id, token or protocol version, two "
-                     "claim one node rank, or one of them is torchrun.",
-      .fixes = {{"start the same ddprun release with the same flags on every node, each with its "
-                 "own --node-rank"}},
-      .whole_job = true,
-  });
+      {.id = kRendezvousFailed,
+       .headline = "could not form its group of nodes",
+       .explanation = "The nodes could not meet, for a reason other than a timeout or a "
+                      "disagreement. The report gives it.",
+       .fixes = {{"read the reason in the report, and the coordinating node's log"}},
+       .whole_job = true},
 
-  causes.push_back({
-      .id = "rendezvous-failed",
-      .headline = "could not form its group of nodes",
-      .explanation = "The nodes could not meet, for a reason other than a timeout or a "
-                     "disagreement. The report gives it.",
-      .fixes = {{"read the reason in the report, and the coordinating node's log"}},
-      .whole_job = true,
-  });
+      {.id = "host-unresolvable",
+       .headline = "could not resolve a host name",
+       .explanation = "The name of the endpoint, often the machine's own, is not in DNS or "
+                      "/etc/hosts. PyTorch's message speaks of IPv6, which is rarely the problem.",
+       .alternative =
+           "one such line is harmless if the name resolves later; try `getent hosts NAME` on "
+           "that node",
+       .patterns = {{"network addresses of * cannot be retrieved", waiting},
+                    {"ValueError: host not found", suggestive},
+                    {"socket.gaierror", suggestive},
+                    {"RuntimeError: host not found", suggestive},
+                    {"DistNetworkError: * Name or service not known", suggestive}},
+       .fixes = {{"add the name to /etc/hosts or use an address; on one node, use --standalone or "
+                  "127.0.0.1"}},
+       .explains = {kRendezvousTimeout},
+       .whole_job = true},
 
-  causes.push_back({
-      .id = "host-unresolvable",
-      .headline = "could not resolve a host name",
-      .explanation = "The name of the endpoint, often the machine's own, is not in DNS or "
-                     "/etc/hosts. PyTorch's message speaks of IPv6, which is rarely the problem.",
-      .doubt = "one such line is harmless if the name resolves later; try `getent hosts NAME` on "
-               "that node",
-      .patterns = {{"network addresses of * cannot be retrieved", waiting},
-                   {"ValueError: host not found", suggestive},
-                   {"socket.gaierror", suggestive},
-                   {"RuntimeError: host not found", suggestive},
-                   {"DistNetworkError: * Name or service not known", suggestive}},
-      .fixes = {{"add the name to /etc/hosts or use an address; on one node, use --standalone or "
-                 "127.0.0.1"}},
-      .explains = "rendezvous-timeout",
-      .whole_job = true,
-  });
+      {.id = kNestedLaunch,
+       .headline = "started more ranks from inside a launcher",
+       .explanation = "The script calls mp.spawn, or runs a launcher, though a launcher already "
+                      "started one copy of it per GPU. The copies then fight over ports and GPUs.",
+       .alternative =
+           "the port or GPU may be held by another job, and the script's children may not be ranks",
+       .fixes = {{"turn off the script's own spawning, or run it with plain python"},
+                 {"under Slurm, start one launcher per node", Platform::slurm}},
+       .leads_to = {kPortInUse, "duplicate-gpu"}},
 
-  causes.push_back({
-      .id = "nested-launch",
-      .headline = "started more ranks from inside a launcher",
-      .explanation = "The script calls mp.spawn, or runs a launcher, though a launcher already "
-                     "started one copy of it per GPU. The copies then fight over ports and GPUs.",
-      .doubt =
-          "the port or GPU may be held by another job, and the script's children may not be ranks",
-      .fixes = {{"turn off the script's own spawning, or run it with plain python"},
-                {"under Slurm, start one launcher per node", Platform::slurm}},
-      .leads_to = "port-in-use duplicate-gpu",
-  });
+      {.id = kLocalRankArgument,
+       .headline = "disagreed with the launcher about the --local-rank argument",
+       .explanation = "torch.distributed.launch passes --local_rank=N before PyTorch 2.0 and "
+                      "--local-rank=N from then on. torchrun and ddprun pass neither.",
+       .alternative = "other arguments may be wrong too",
+       .patterns = {{"unrecognized arguments: * --local-rank", fatal},
+                    {"arguments are required: * --local_rank", fatal},
+                    {"not used by the HfArgumentParser: * --local-rank"},
+                    {"no such option: --local-rank", fatal},
+                    {"Unknown command line flag 'local_rank'", fatal},
+                    {"Could not consume arg: --local-rank", fatal}},
+       .fixes =
+           {{"read int(os.environ['LOCAL_RANK']) in the script, and make the argument optional "
+             "under both spellings"},
+            {"--legacy-launch passes the argument, and --legacy-launch --use-env does not"}}},
 
-  causes.push_back({
-      .id = "local-rank-argument",
-      .headline = "disagreed with the launcher about the --local-rank argument",
-      .explanation = "torch.distributed.launch passes --local_rank=N before PyTorch 2.0 and "
-                     "--local-rank=N from then on. torchrun and ddprun pass neither.",
-      .doubt = "other arguments may be wrong too",
-      .patterns = {{"unrecognized arguments: * --local-rank", fatal},
-                   {"arguments are required: * --local_rank", fatal},
-                   {"not used by the HfArgumentParser: * --local-rank"},
-                   {"no such option: --local-rank", fatal},
-                   {"Unknown command line flag 'local_rank'", fatal},
-                   {"Could not consume arg: --local-rank", fatal}},
-      .fixes = {{"read int(os.environ['LOCAL_RANK']) in the script, and make the argument optional "
-                 "under both spellings"},
-                {"--legacy-launch passes the argument, and --legacy-launch --use-env does not"}},
-  });
+      {.id = "launch-env-missing",
+       .headline = "was started without a launcher",
+       .explanation =
+           "The script expects RANK, WORLD_SIZE and the other variables that a launcher sets.",
+       .alternative =
+           "something between the launcher and the script may have cleared the environment",
+       .patterns = {{"env:// rendezvous: environment variable * expected, but not set"},
+                    {"KeyError: 'LOCAL_RANK'", direct, {"'local_rank'"}},
+                    {"KeyError: 'RANK'", direct, {"'rank'"}},
+                    {"KeyError: 'WORLD_SIZE'", direct, {"'world_size'"}},
+                    {"KeyError: 'MASTER_ADDR'", direct, {"'master_addr'"}},
+                    {"KeyError: 'MASTER_PORT'", direct, {"'master_port'"}}},
+       .fixes = {{"start it with `ddprun --nproc N SCRIPT`"}},
+       .whole_job = true},
 
-  causes.push_back({
-      .id = "launch-env-missing",
-      .headline = "was started without a launcher",
-      .explanation =
-          "The script expects RANK, WORLD_SIZE and the other variables that a launcher sets.",
-      .doubt = "something between the launcher and the script may have cleared the environment",
-      .patterns = {{"env:// rendezvous: environment variable * expected, but not set"},
-                   {"KeyError: 'LOCAL_RANK'", direct, "'local_rank'"},
-                   {"KeyError: 'RANK'", direct, "'rank'"},
-                   {"KeyError: 'WORLD_SIZE'", direct, "'world_size'"},
-                   {"KeyError: 'MASTER_ADDR'", direct, "'master_addr'"},
-                   {"KeyError: 'MASTER_PORT'", direct, "'master_port'"}},
-      .fixes = {{"start it with `ddprun --nproc N SCRIPT`"}},
-      .whole_job = true,
-  });
+      {.id = kBackendUnavailable,
+       .headline = "asked for a backend that this PyTorch lacks",
+       .explanation =
+           "Builds for Windows, macOS and CPUs have no NCCL, and MPI needs a build from source.",
+       .alternative = "run `ddprun doctor` to see which PyTorch the job uses",
+       .patterns = {{"Distributed package doesn't have * built in"},
+                    {"Torch not compiled with CUDA enabled", suggestive},
+                    {"has no attribute '_cuda_setDevice'", suggestive}},
+       .fixes = {{"use the gloo backend, or install a CUDA build of PyTorch on Linux"}}},
 
-  causes.push_back({
-      .id = "backend-unavailable",
-      .headline = "asked for a backend that this PyTorch lacks",
-      .explanation =
-          "Builds for Windows, macOS and CPUs have no NCCL, and MPI needs a build from source.",
-      .doubt = "run `ddprun doctor` to see which PyTorch the job uses",
-      .patterns = {{"Distributed package doesn't have * built in"},
-                   {"Torch not compiled with CUDA enabled", suggestive},
-                   {"has no attribute '_cuda_setDevice'", suggestive}},
-      .fixes = {{"use the gloo backend, or install a CUDA build of PyTorch on Linux"}},
-  });
+      {.id = kMissingModule,
+       .headline = "could not import a Python module",
+       .explanation = "The module is not installed for the interpreter that ran the ranks, which "
+                      "may not be the one you meant.",
+       .alternative = "the script may have caught this error and failed for another reason",
+       .patterns = {{"ModuleNotFoundError: No module named"},
+                    {"ImportError: No module named"},
+                    {"torchrun: not found", suggestive},
+                    {"torchrun: command not found", suggestive},
+                    {"Error while finding module specification for", fatal},
+                    {"/python: No module named", fatal},
+                    {"/python#: No module named", fatal},
+                    {"/python#.#: No module named", fatal}},
+       .fixes = {{"use the right environment, or name its python in PYTHON_EXEC; otherwise install "
+                  "the module, "
+                  "or add its folder to PYTHONPATH"}},
+       .is_failed_import = true},
 
-  causes.push_back({
-      .id = "missing-module",
-      .headline = "could not import a Python module",
-      .explanation = "The module is not installed for the interpreter that ran the ranks, which "
-                     "may not be the one you meant.",
-      .doubt = "the script may have caught this error and failed for another reason",
-      .patterns = {{"ModuleNotFoundError: No module named"},
-                   {"ImportError: No module named"},
-                   {"torchrun: not found", suggestive},
-                   {"torchrun: command not found", suggestive},
-                   {"Error while finding module specification for", fatal},
-                   {"/python: No module named", fatal},
-                   {"/python#: No module named", fatal},
-                   {"/python#.#: No module named", fatal}},
-      .fixes = {{"use the right environment, or name its python in PYTHON_EXEC; otherwise install "
-                 "the module, "
-                 "or add its folder to PYTHONPATH"}},
-  });
+      {.id = kMissingLibrary,
+       .headline = "could not load a native library",
+       .explanation =
+           "A shared library is missing or lacks a symbol. A c10 or at:: symbol means an "
+           "extension built for another PyTorch. A missing library in an extension cache "
+           "means that an earlier build failed.",
+       .alternative = "optional libraries fail in the same words without harm",
+       .patterns = {{"Error: * cannot open shared object file", direct, {"ignored"}},
+                    {"Could not load library libcudnn", fatal},
+                    {"Error: * .so.#: symbol", suggestive},
+                    {"error while loading shared libraries", fatal},
+                    {"undefined symbol:"},
+                    {"version `GLIBCXX_#"},
+                    {"version `GLIBC_#"},
+                    {"version `CXXABI_#"},
+                    {"not defined in file * with link time reference"},
+                    {"DLL load failed"}},
+       .fixes = {{"reinstall or rebuild that library for the installed PyTorch and CUDA, and check "
+                  "LD_LIBRARY_PATH"}},
+       .is_failed_import = true},
 
-  causes.push_back({
-      .id = "missing-library",
-      .headline = "could not load a native library",
-      .explanation = "A shared library is missing or lacks a symbol. A c10 or at:: symbol means an "
-                     "extension built for another PyTorch. A missing library in an extension cache "
-                     "means that an earlier build failed.",
-      .doubt = "optional libraries fail in the same words without harm",
-      .patterns = {{"Error: * cannot open shared object file", direct, "ignored"},
-                   {"Could not load library libcudnn", fatal},
-                   {"Error: * .so.#: symbol", suggestive},
-                   {"error while loading shared libraries", fatal},
-                   {"undefined symbol:"},
-                   {"version `GLIBCXX_#"},
-                   {"version `GLIBC_#"},
-                   {"version `CXXABI_#"},
-                   {"not defined in file * with link time reference"},
-                   {"DLL load failed"}},
-      .fixes = {{"reinstall or rebuild that library for the installed PyTorch and CUDA, and check "
-                 "LD_LIBRARY_PATH"}},
-  });
+      {.id = kScriptNotFound,
+       .headline = "could not open the script",
+       .explanation =
+           "The path does not exist from the job's working folder. It may be a module name, lack a "
+           "space before an option, or end in a carriage return from a file saved on Windows.",
+       .alternative = "the file may exist on some nodes only",
+       .patterns = {{"can't open file * [Errno #]", fatal},
+                    {"can't find '__main__' module in", fatal},
+                    {"error: execve(): * No such file", fatal}},
+       .fixes = {{"correct the path or the working folder, use -m for a module, or convert the "
+                  "shell script's line endings"}}},
 
-  causes.push_back({
-      .id = "script-not-found",
-      .headline = "could not open the script",
-      .explanation =
-          "The path does not exist from the job's working folder. It may be a module name, lack a "
-          "space before an option, or end in a carriage return from a file saved on Windows.",
-      .doubt = "the file may exist on some nodes only",
-      .patterns = {{"can't open file * [Errno #]", fatal},
-                   {"can't find '__main__' module in", fatal},
-                   {"error: execve(): * No such file", fatal}},
-      .fixes = {{"correct the path or the working folder, use -m for a module, or convert the "
-                 "shell script's line endings"}},
-  });
+      {.id = kLaunchFailed,
+       .headline = "could not be started",
+       .explanation = "The launcher could not start a rank or set up what it needs. The report "
+                      "names the step and the system's error.",
+       .fixes =
+           {{"check the interpreter, the program's permissions and the limits on processes and "
+             "files; `ddprun doctor` shows them"}},
+       .whole_job = true},
 
-  causes.push_back({
-      .id = "launch-failed",
-      .headline = "could not be started",
-      .explanation = "The launcher could not start a rank or set up what it needs. The report "
-                     "names the step and the system's error.",
-      .fixes = {{"check the interpreter, the program's permissions and the limits on processes and "
-                 "files; `ddprun doctor` shows them"}},
-      .whole_job = true,
-  });
-
-  causes.push_back({
-      .id = "bad-usage",
-      .headline = "was given a flag or value that ddprun cannot use",
-      .explanation =
-          "The command line, or a PET_ or DDPRUN_ variable that stands for a flag, is not valid.",
-      .fixes = {{"see `ddprun --help`"}},
-      .whole_job = true,
-  });
-
+      {.id = kBadUsage,
+       .headline = "was given a flag or value that ddprun cannot use",
+       .explanation =
+           "The command line, or a PET_ or DDPRUN_ variable that stands for a flag, is not valid.",
+       .fixes = {{"see `ddprun --help`"}},
+       .whole_job = true}};
   return {"Starting up", std::move(causes)};
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "supervisor/diagnosis/model/finding.h"
+#include "supervisor/diagnosis/model/verdict.h"
 
 namespace ddprun {
 
@@ -70,8 +71,7 @@ struct ProcessSnapshot {
   std::vector<PythonFrame> stack;  // main thread, innermost first; empty without py-spy
 };
 
-struct Testimony;
-struct Verdict;
+struct OutputClues;  // opaque here
 
 struct RankOutcome {
   std::optional<int> rank;  // global; a log may not give it
@@ -100,7 +100,7 @@ struct RankOutcome {
   std::vector<CrashRecord> crashes;
 
   /// In place of the tails, for a saved log, which may be too long to keep.
-  std::shared_ptr<const Testimony> testimony;
+  std::shared_ptr<const OutputClues> output;
 };
 
 struct Volume {
@@ -155,7 +155,7 @@ struct Evidence {
     bool shows_death = false;       // some process is reported to have failed
     bool replaces_earlier = false;  // launches before the one that failed last were left out
     bool is_outlived = false;       // a launch follows that may be another node's or a later run
-    std::shared_ptr<const Verdict> printed_verdict;  // by the ddprun that ran the job
+    std::optional<Verdict> printed_verdict;  // by the ddprun that ran the job
   };
   std::optional<SavedLog> saved_log;
 };

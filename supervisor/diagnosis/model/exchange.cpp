@@ -1,5 +1,6 @@
 #include "supervisor/diagnosis/model/exchange.h"
 
+#include <algorithm>
 #include <iterator>
 
 #include "supervisor/base/json.h"
@@ -57,12 +58,6 @@ void shorten(Evidence& evidence, size_t tail_bytes) {
   for (NodeEvidence& node : evidence.nodes) keep_first(node.kernel_log, items);
 }
 
-template <typename T>
-void append_all(std::vector<T>& into, std::vector<T>& from) {
-  into.insert(into.end(), std::make_move_iterator(from.begin()),
-              std::make_move_iterator(from.end()));
-}
-
 }  // namespace
 
 std::string encode_evidence(const Evidence& evidence, size_t max_bytes) {
@@ -100,9 +95,9 @@ std::optional<Evidence> decode_evidence(std::string_view encoded) {
 }
 
 void merge_evidence(Evidence& into, Evidence from) {
-  append_all(into.ranks, from.ranks);
-  append_all(into.nodes, from.nodes);
-  append_all(into.findings, from.findings);
+  std::ranges::move(from.ranks, std::back_inserter(into.ranks));
+  std::ranges::move(from.nodes, std::back_inserter(into.nodes));
+  std::ranges::move(from.findings, std::back_inserter(into.findings));
   into.silent_for = std::max(into.silent_for, from.silent_for);
 }
 

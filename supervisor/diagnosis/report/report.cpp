@@ -1,9 +1,11 @@
 #include "supervisor/diagnosis/report/report.h"
 
 #include <algorithm>
+#include <boost/describe/enum_to_string.hpp>
 #include <tuple>
 
 #include "supervisor/base/text.h"
+#include "supervisor/diagnosis/report/wording.h"
 
 namespace ddprun {
 namespace {
@@ -37,10 +39,10 @@ class Page {
   void attempts(const std::vector<AttemptSummary>& attempts) {
     constexpr size_t kShown = 5;
     const size_t hidden = attempts.size() - std::min(attempts.size(), kShown);
-    if (hidden > 0) text_ += std::to_string(hidden) + " earlier attempts are in the JSON report\n";
+    if (hidden > 0) text_ += fmt::format("{} earlier attempts are in the JSON report\n", hidden);
     for (size_t i = hidden; i < attempts.size(); ++i) {
-      text_ += "attempt " + std::to_string(attempts[i].attempt) + " [" +
-               printable(attempts[i].id, 80) + "]: " + printable(attempts[i].summary, 200) + "\n";
+      text_ += fmt::format("attempt {} [{}]: {}\n", attempts[i].attempt,
+                           printable(attempts[i].id, 80), printable(attempts[i].summary, 200));
     }
   }
 
@@ -55,7 +57,26 @@ class Page {
   std::string text_;
 };
 
+bool shows_no_trouble(const Evidence& evidence) {
+  return !evidence.silent_for && std::ranges::all_of(evidence.ranks, [](const RankOutcome& rank) {
+    return rank.exit_code == 0 && !rank.stopped_by_launcher;
+  }) && std::ranges::none_of(evidence.nodes, [](const NodeEvidence& node) {
+    return node.interruption.has_value();
+  }) && std::ranges::none_of(evidence.findings, [](const Finding& finding) {
+    return finding.severity == Severity::error;
+  });
+}
+
 }  // namespace
+
+std::optional<Verdict> diagnose(const Evidence& evidence, const Catalogue& catalogue) {
+  if (evidence.saved_log && evidence.saved_log->printed_verdict)
+    return evidence.saved_log->printed_verdict;
+  if (shows_no_trouble(evidence)) return std::nullopt;
+  const Analysis analysis(evidence, catalogue);
+  const std::optional<Diagnosis> diagnosis = decide(analysis);
+  return diagnosis ? std::optional(word(analysis, *diagnosis)) : std::nullopt;
+}
 
 Report make_report(const Evidence& evidence, const Catalogue& catalogue) {
   Report report;
@@ -65,17 +86,15 @@ Report make_report(const Evidence& evidence, const Catalogue& catalogue) {
     report.exit_code = report.root_cause->exit_code;
   }
   report.findings = evidence.findings;
-  std::stable_sort(report.findings.begin(), report.findings.end(),
-                   [](const Finding& a, const Finding& b) { return a.host < b.host; });
+  std::ranges::stable_sort(report.findings, {}, &Finding::host);
   for (const RankOutcome& rank : evidence.ranks) {
     if (!rank.rank && !rank.local_rank && !rank.pid) continue;
     report.ranks.push_back({rank.rank, rank.local_rank, rank.host, rank.pid, rank.exit_code,
                             rank.signal, rank.stopped_by_launcher});
   }
-  std::stable_sort(
-      report.ranks.begin(), report.ranks.end(), [](const RankSummary& a, const RankSummary& b) {
-        return std::tie(a.rank, a.host, a.local_rank) < std::tie(b.rank, b.host, b.local_rank);
-      });
+  std::ranges::stable_sort(report.ranks, {}, [](const RankSummary& rank) {
+    return std::tie(rank.rank, rank.host, rank.local_rank);
+  });
   return report;
 }
 
@@ -99,17 +118,11 @@ std::string report_to_text(const Report& report, bool colour) {
 
 std::string finding_to_text(const Finding& finding, bool colour) {
   Page page(colour);
-  switch (finding.severity) {
-    case Severity::error:
-      page.headline("error", kRed, finding.id, finding.summary);
-      break;
-    case Severity::warning:
-      page.headline("warning", kYellow, finding.id, finding.summary);
-      break;
-    case Severity::note:
-      page.headline("note", kCyan, finding.id, finding.summary);
-      break;
-  }
+  const std::string_view style = finding.severity == Severity::error     ? kRed
+                                 : finding.severity == Severity::warning ? kYellow
+                                                                         : kCyan;
+  page.headline(boost::describe::enum_to_string(finding.severity, ""), style, finding.id,
+                finding.summary);
   const size_t fixes = finding.evidence.empty() ? 2 : 1;
   page.lines("evidence", kCyan, finding.evidence, finding.fixes.empty() ? 2 : 1);
   page.lines("help", kGreen, finding.fixes, fixes);

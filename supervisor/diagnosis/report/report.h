@@ -69,4 +69,6 @@ std::string report_to_text(const Report& report, bool colour);
 /// Two or three lines, ending in a newline.
 std::string finding_to_text(const Finding& finding, bool colour);
 
+std::string cause_to_json(const Cause& cause);
+
 }  // namespace ddprun

@@ -1,6 +1,6 @@
+#include <fmt/format.h>
+
 #include "supervisor/base/json.h"
-#include "supervisor/base/text.h"
-#include "supervisor/diagnosis/catalogue/catalogue.h"
 #include "supervisor/diagnosis/report/report.h"
 
 namespace ddprun {
@@ -36,9 +36,9 @@ std::string report_to_json(const Report& report) {
 
 ParsedReport report_from_json(std::string_view text) {
   if (!codec::within_limits(text)) {
-    return damaged_report("it nests deeper than " + std::to_string(codec::kMaxDepth) +
-                          " levels or has an object of over " + std::to_string(codec::kMaxKeys) +
-                          " keys");
+    return damaged_report(
+        fmt::format("it nests deeper than {} levels or has an object of over {} keys",
+                    codec::kMaxDepth, codec::kMaxKeys));
   }
   const codec::Json json = codec::parse(text);
   if (json.is_discarded())
@@ -48,9 +48,9 @@ ParsedReport report_from_json(std::string_view text) {
     int schema = 0;
     codec::read(json["schema"], schema, "schema");
     if (schema > kReportSchema) {
-      return {std::nullopt, "the report has schema " + std::to_string(schema) +
-                                " and this ddprun reads schema " + std::to_string(kReportSchema) +
-                                "; open it with a newer ddprun"};
+      return {std::nullopt, fmt::format("the report has schema {} and this ddprun reads schema {}; "
+                                        "open it with a newer ddprun",
+                                        schema, kReportSchema)};
     }
     if (schema < 1) throw codec::BadField("schema");
     for (const char* key : {"outcome", "exit_code", "root_cause"}) {

@@ -11,18 +11,20 @@ namespace {
 constexpr uint64_t kLinesOfALaunch = 10;
 
 /// False for whatever the failure of another node could have brought on.
-bool failed_by_itself(const Launch& launch) {
+bool failed_by_itself(const Launch& launch, const Catalogue& catalogue) {
   bool ended = false;
   bool lost_a_peer = false;
-  for (const auto& [speaker, testimony] : launch.testimonies) {
+  for (const auto& [source, output] : launch.outputs) {
     lost_a_peer |= std::ranges::any_of(
-        testimony.clues, [](const Clue& clue) { return clue.force == Force::lost_peer; });
+        output.clues, [](const Clue& clue) { return clue.kind == ClueKind::lost_peer; });
     const std::optional<Failure> failure =
-        find_failure({}, testimony, Evidence::SavedLog{.shows_death = launch.shows_death});
+        find_failure({}, output, Evidence::SavedLog{.shows_death = launch.shows_death}, catalogue);
     if (!failure || failure->peer_error != PeerError::none) continue;
-    if (failure->weight >= Weight::exception) return true;
-    ended |= (failure->weight >= Weight::crash && failure->weight != Weight::scheduler) ||
-             (failure->weight == Weight::stop && failure->cause->id != "killed-externally");
+    if (is_uncaught_error(failure->precedence)) return true;
+    ended |= (is_as_good_as_crash(failure->precedence) &&
+              failure->precedence != Precedence::scheduler) ||
+             (failure->precedence == Precedence::stop &&
+              failure->cause->id != cause_id::kKilledExternally);
   }
   return ended && !lost_a_peer;
 }
@@ -38,10 +40,10 @@ std::optional<int> first_rank_of_only_node(const Launch& launch) {
 }
 
 void merge_launch(Launch& into, Launch from) {
-  for (auto& [speaker, testimony] : from.testimonies) {
+  for (auto& [source, output] : from.outputs) {
     const bool has_room =
-        into.testimonies.size() < Launch::kMaxSpeakers || into.testimonies.contains(speaker);
-    merge_testimony(into.testimonies[has_room ? speaker : Speaker()], std::move(testimony));
+        into.outputs.size() < Launch::kMaxSources || into.outputs.contains(source);
+    merge_clues(into.outputs[has_room ? source : Source()], std::move(output));
   }
   if (into.listed.size() < Launch::kMaxListedRanks) into.listed.merge(from.listed);
   if (into.named_ranks.size() < Launch::kMaxListedRanks) into.named_ranks.merge(from.named_ranks);
@@ -50,8 +52,9 @@ void merge_launch(Launch& into, Launch from) {
   into.is_outlived |= from.is_outlived;
 }
 
-void append_launch(Launch& earlier, Launch later, const Moment& length) {
-  if (earlier.testimonies.empty()) {
+void append_launch(Launch& earlier, Launch later, const Catalogue& catalogue,
+                   const Position& length) {
+  if (earlier.outputs.empty()) {
     earlier = std::move(later);
     return;
   }
@@ -62,16 +65,16 @@ void append_launch(Launch& earlier, Launch later, const Moment& length) {
         const RankOutcome& rank = entry.second;
         return rank.rank && rank.local_rank && *rank.rank - *rank.local_rank != *first_rank;
       });
-  if (!is_other_node && failed_by_itself(later)) {
+  if (!is_other_node && failed_by_itself(later, catalogue)) {
     earlier = std::move(later);
     earlier.replaces_earlier = true;
     return;
   }
   if (!is_other_node) {
-    earlier.is_outlived |= length.chatter >= kLinesOfALaunch || later.shows_death;
-    for (auto& [speaker, testimony] : earlier.testimonies) {
-      for (Clue& clue : testimony.clues) {
-        clue.chatter_after += length.chatter;
+    earlier.is_outlived |= length.other_lines >= kLinesOfALaunch || later.shows_death;
+    for (auto& [source, output] : earlier.outputs) {
+      for (Clue& clue : output.clues) {
+        clue.other_lines_after += length.other_lines;
         clue.progress_after += length.progress;
       }
     }

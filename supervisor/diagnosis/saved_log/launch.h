@@ -7,17 +7,17 @@
 #include <set>
 #include <string>
 
-#include "supervisor/diagnosis/saved_log/prefixes.h"
-#include "supervisor/diagnosis/scan/testimony.h"
+#include "supervisor/diagnosis/scan/clues.h"
+#include "supervisor/diagnosis/scan/prefixes.h"
 
 namespace ddprun {
 
 struct Launch {
   /// Further ranks are read as one, and further entries of a launcher's summary are dropped.
-  static constexpr size_t kMaxSpeakers = 1024;
+  static constexpr size_t kMaxSources = 1024;
   static constexpr size_t kMaxListedRanks = 16384;
 
-  std::map<Speaker, Testimony> testimonies;
+  std::map<Source, OutputClues> outputs;
   std::map<std::pair<int, std::string>, RankOutcome> listed;  // by pid and host
   std::set<int> named_ranks;  // as failed, by a launcher that gives no more
   bool shows_death = false;
@@ -33,6 +33,7 @@ void merge_launch(Launch& into, Launch from);
 
 /// For the launches of one file. `later` replaces `earlier` if it failed by itself, unless it is
 /// known to be another node's. `length` is how much it printed.
-void append_launch(Launch& earlier, Launch later, const Moment& length);
+void append_launch(Launch& earlier, Launch later, const Catalogue& catalogue,
+                   const Position& length);
 
 }  // namespace ddprun

@@ -1,9 +1,10 @@
 #include "supervisor/diagnosis/saved_log/log_reader.h"
 
 #include <algorithm>
+#include <climits>
 #include <utility>
 
-#include "supervisor/diagnosis/model/signals.h"
+#include "supervisor/diagnosis/model/exit_status.h"
 #include "supervisor/diagnosis/scan/scan.h"
 
 namespace ddprun {
@@ -20,104 +21,103 @@ void set_status(RankOutcome& rank, int status) {
 std::string_view host_in_summary(std::string_view after_word) {
   constexpr size_t kMaxHostBytes = 255;
   if (!after_word.starts_with(' ')) return {};
-  std::string_view rest = scan::trimmed(after_word.substr(0, kMaxHostBytes));
+  std::string_view rest = trim(after_word.substr(0, kMaxHostBytes));
   if (!scan::take(rest, ": ")) return {};
   return scan::leading(rest, [](char c) { return scan::is_word(c) || c == '-' || c == '.'; });
 }
 
 /// Whether the line reads the same whoever printed it, so that it needs no reader of its own.
-bool is_idle_talk(const ScannedLine& line) {
-  return !scan::contains_any(line.own_text(), {"File ", "Error", "Exception"}) &&
-         std::all_of(line.hits.begin(), line.hits.end(), [](const PhraseHit& hit) {
-           const Marker marker = vocabulary().terms[hit.phrase].marker;
+bool is_ordinary_line(const ScannedLine& line, const PhraseIndex& index) {
+  return !contains_any(line.own_text(), {"File ", "Error", "Exception"}) &&
+         std::all_of(line.hits.begin(), line.hits.end(), [&](const PhraseHit& hit) {
+           const Marker marker = index.terms[hit.phrase].marker;
            return marker == Marker::progress || marker == Marker::warning ||
                   marker == Marker::summary_host;
          });
 }
 
 bool reports_death(const Clue& clue) {
-  return clue.standing != Standing::handled && clue.progress_after == 0 &&
+  return clue.handling != Handling::handled && clue.progress_after == 0 &&
          (clue.signal != 0 || clue.exit_code != 0 || clue.exception == ExceptionKind::wrapper);
 }
 
 /// Ranks that outlive Ctrl-C go on to time out, waiting for those that did not.
 void drop_timeouts_after_interrupt(Launch& launch) {
   uint64_t interrupted_at = UINT64_MAX;
-  for (const auto& [speaker, testimony] : launch.testimonies) {
-    for (const Clue& clue : testimony.clues) {
-      if (clue.cause == &cause_of_signal(kSigInt) && clue.progress_after == 0)
+  for (const auto& [source, output] : launch.outputs) {
+    for (const Clue& clue : output.clues) {
+      if (clue.cause->id == cause_id::kInterrupted && clue.progress_after == 0)
         interrupted_at = std::min(interrupted_at, clue.last_seen.line);
     }
   }
-  for (auto& [speaker, testimony] : launch.testimonies) {
-    std::erase_if(testimony.clues, [&](const Clue& clue) {
-      return clue.force == Force::timed_out && clue.first_line > interrupted_at;
+  for (auto& [source, output] : launch.outputs) {
+    std::erase_if(output.clues, [&](const Clue& clue) {
+      return clue.kind == ClueKind::timed_out && clue.first_line > interrupted_at;
     });
   }
 }
 
 }  // namespace
 
-LogReader::LogReader() : scanner_(vocabulary().phrases) {}
+LogReader::LogReader(const Catalogue& catalogue) : index_(catalogue), scanner_(index_.phrases) {}
 
 void LogReader::begin_file(std::optional<int> local_rank) {
   lines_.emplace([this](std::string_view text, bool continued) { read_line(text, continued); });
-  scanner_ = PhraseScanner(vocabulary().phrases);
-  file_speaker_ = local_rank ? Speaker{Speaker::Kind::local_rank, *local_rank} : Speaker();
+  scanner_ = PhraseScanner(index_.phrases);
+  file_source_ = local_rank ? Source{Source::Kind::local_rank, *local_rank} : Source();
   reported_at_.reset();
 }
 
-void LogReader::feed(std::string_view bytes) { lines_->feed(bytes); }
+void LogReader::feed(std::string_view text) { lines_->feed(text); }
 
 void LogReader::end_file() {
   lines_->finish();
-  saw_binary_ |= lines_->looks_binary();
   end_launch();
   merge_launch(job_, std::exchange(earlier_launches_, {}));
 }
 
 void LogReader::read_line(std::string_view text, bool continued) {
-  Utterance utterance = continued ? Utterance{last_speaker_, text} : strip_prefixes(text);
-  if (const auto part = printed_.read(utterance.text); part != PrintedReportReader::Part::none) {
+  LogLine log_line = continued ? LogLine{last_source_, text} : strip_prefixes(text);
+  if (const auto part = printed_.read(log_line.text, index_.catalogue);
+      part != PrintedReportReader::Part::none) {
     if (part == PrintedReportReader::Part::report) reported_at_ = now_;
     ++now_.line;
     return;
   }
-  for (size_t cut; (cut = find_next_speaker(utterance)) != scan::kNowhere;) {
-    const std::string_view rest = utterance.text.substr(cut);
-    utterance.text = utterance.text.substr(0, cut);
-    read_utterance(utterance);
-    utterance = strip_prefixes(rest);
+  for (size_t cut; (cut = find_next_source(log_line)) != scan::kNowhere;) {
+    const std::string_view rest = log_line.text.substr(cut);
+    log_line.text = log_line.text.substr(0, cut);
+    read_log_line(log_line);
+    log_line = strip_prefixes(rest);
   }
-  read_utterance(utterance);
+  read_log_line(log_line);
 }
 
 /// With `@record`, torchrun's summary repeats each rank's traceback under that rank's entry.
-void LogReader::follow_summary(Utterance& utterance) {
-  const std::string_view bare = scan::trimmed(utterance.text);
+void LogReader::follow_summary(LogLine& log_line) {
+  const std::string_view bare = trim(log_line.text);
   if (bare.starts_with("traceback : Traceback")) {
     in_summary_traceback_ = summary_entry_.pid.has_value();
   } else if (in_summary_traceback_) {
-    in_summary_traceback_ = scan::take(utterance.text, "  ");
+    in_summary_traceback_ = scan::take(log_line.text, "  ");
   }
   if (!in_summary_traceback_) return;
-  utterance.speaker = {Speaker::Kind::pid, summary_entry_.pid.value_or(0)};
-  utterance.from_torch_hook = true;
+  log_line.source = {Source::Kind::pid, summary_entry_.pid.value_or(0)};
+  log_line.from_torch_hook = true;
 }
 
-void LogReader::read_utterance(Utterance utterance) {
-  follow_summary(utterance);
-  const ScannedLine line = scan_line(scanner_, utterance);
-  Speaker speaker =
-      utterance.speaker.kind == Speaker::Kind::unknown ? file_speaker_ : utterance.speaker;
-  last_speaker_ = speaker;
+void LogReader::read_log_line(LogLine log_line) {
+  follow_summary(log_line);
+  const ScannedLine line = scan_line(scanner_, log_line);
+  Source source = log_line.source.kind == Source::Kind::unknown ? file_source_ : log_line.source;
+  last_source_ = source;
   for (const PhraseHit& hit : line.hits) read_launcher_marker(line, hit);
 
-  if (!readers_.contains(speaker) &&
-      (readers_.size() + job_.testimonies.size() >= Launch::kMaxSpeakers || is_idle_talk(line))) {
-    speaker = Speaker();
+  if (!readers_.contains(source) && (readers_.size() + job_.outputs.size() >= Launch::kMaxSources ||
+                                     is_ordinary_line(line, index_))) {
+    source = Source();
   }
-  readers_[speaker].read(line, now_);
+  readers_.try_emplace(source, index_).first->second.read(line, now_);
 }
 
 RankOutcome* LogReader::listed_rank(int pid) {
@@ -137,7 +137,7 @@ RankOutcome* LogReader::listed_rank(int pid) {
 }
 
 void LogReader::read_launcher_marker(const ScannedLine& line, const PhraseHit& hit) {
-  const Term& term = vocabulary().terms[hit.phrase];
+  const Term& term = index_.terms[hit.phrase];
   const auto& [first, second, third] = hit.numbers;
   const bool shows_new_attempt =
       term.marker == Marker::progress || term.marker == Marker::success ||
@@ -146,7 +146,7 @@ void LogReader::read_launcher_marker(const ScannedLine& line, const PhraseHit& h
     launch_.listed.clear();
     printed_ = {};
     launch_.shows_death = false;
-    for (auto& [speaker, reader] : readers_) reader.forget_before(*restarted_at_line_);
+    for (auto& [source, reader] : readers_) reader.forget_before(*restarted_at_line_);
     restarted_at_line_.reset();
   }
   switch (term.marker) {
@@ -192,7 +192,7 @@ void LogReader::read_launcher_marker(const ScannedLine& line, const PhraseHit& h
       if (stopped_pids_.size() < Launch::kMaxListedRanks) stopped_pids_.insert(first);
       break;
     case Marker::none:
-      if (term.pattern->force != Force::scheduler) break;
+      if (term.pattern->kind != ClueKind::scheduler) break;
       stopped_by_scheduler_ = true;
       [[fallthrough]];
     case Marker::launcher_signal:
@@ -238,38 +238,35 @@ void LogReader::read_launcher_marker(const ScannedLine& line, const PhraseHit& h
 
 bool LogReader::follows_from_stop(const Clue& clue, bool some_rank_exited) const {
   if (torn_down_at_line_ && clue.first_line > *torn_down_at_line_ &&
-      (clue.force == Force::stop || clue.cause == &cause_of_signal(kSigKill) ||
-       clue.cause == &cause_of_signal(kSigTerm))) {
+      (clue.kind == ClueKind::stop || clue.cause->id == cause_id::kUnexplainedSigkill ||
+       clue.cause->id == cause_id::kKilledExternally)) {
     return true;
   }
   if (!stopped_at_ || clue.first_line <= stopped_at_->line + 1) return false;
   // One node's failure gets the others stopped, and their output may reach the log first.
-  const bool is_own_error = clue.from_top && clue.force >= Force::suggestive &&
-                            clue.exception.value_or(ExceptionKind::clear) == ExceptionKind::clear;
-  if (is_own_error && some_rank_exited && !stopped_by_scheduler_) return false;
-  return clue.force != Force::stop && clue.force != Force::scheduler &&
-         clue.force != Force::decisive;
+  if (clue.is_own_uncaught_error() && some_rank_exited && !stopped_by_scheduler_) return false;
+  return !clue.has(kStopsJob) && clue.kind != ClueKind::decisive;
 }
 
 void LogReader::end_launch() {
   const auto exited = [](const auto& entry) { return entry.second.exit_code > 0; };
   const bool some_rank_exited =
       std::ranges::any_of(launch_.listed, exited) || std::ranges::any_of(job_.listed, exited);
-  for (auto& [speaker, reader] : readers_) {
-    Testimony testimony = std::move(reader).finish(now_);
-    std::erase_if(testimony.clues,
+  for (auto& [source, reader] : readers_) {
+    OutputClues output = std::move(reader).finish(now_);
+    std::erase_if(output.clues,
                   [&](const Clue& clue) { return follows_from_stop(clue, some_rank_exited); });
-    for (Clue& clue : testimony.clues) {
-      clue.doubtful = is_failed_import(clue) && !clue.from_top && clue.force != Force::fatal &&
-                      (clue.standing != Standing::fatal || clue.place.empty());
+    for (Clue& clue : output.clues) {
+      clue.may_be_optional = clue.cause->is_failed_import && !clue.from_top &&
+                             clue.kind != ClueKind::fatal &&
+                             (clue.handling != Handling::fatal || !clue.frame);
     }
-    launch_.shows_death |=
-        std::any_of(testimony.clues.begin(), testimony.clues.end(), reports_death);
-    launch_.testimonies[speaker] = std::move(testimony);
+    launch_.shows_death |= std::any_of(output.clues.begin(), output.clues.end(), reports_death);
+    launch_.outputs[source] = std::move(output);
   }
   drop_timeouts_after_interrupt(launch_);
-  append_launch(earlier_launches_, std::exchange(launch_, {}),
-                {.chatter = now_.chatter - launched_at_.chatter,
+  append_launch(earlier_launches_, std::exchange(launch_, {}), index_.catalogue,
+                {.other_lines = now_.other_lines - launched_at_.other_lines,
                  .progress = now_.progress - launched_at_.progress});
   launched_at_ = now_;
   readers_.clear();
@@ -277,6 +274,70 @@ void LogReader::end_launch() {
   saw_exit_status_ = stopped_by_scheduler_ = in_summary_traceback_ = false;
   torn_down_at_line_.reset();
   restarted_at_line_.reset();
+}
+
+/// Matches the sources of output with the ranks that the launchers listed.
+Evidence LogReader::finish() && {
+  using Kind = Source::Kind;
+  log_.printed_verdict = printed_.verdict;
+  log_.shows_death = job_.shows_death;
+  log_.replaces_earlier = job_.replaces_earlier;
+  log_.is_outlived = job_.is_outlived;
+  const std::optional<int> first_rank = first_rank_of_only_node(job_);
+  Evidence evidence{.nodes = {{.platform = platform_}}, .saved_log = log_};
+  std::vector<RankOutcome>& ranks = evidence.ranks;
+  const bool some_failed =
+      std::any_of(job_.listed.begin(), job_.listed.end(),
+                  [](const auto& entry) { return entry.second.signal != SIGTERM; });
+  constexpr size_t kAmbiguous = SIZE_MAX;  // as a local rank is, among several nodes
+  std::map<Source, size_t> places;
+  for (auto& [key, rank] : job_.listed) {
+    const bool by_our_signal = rank.signal == SIGTERM || rank.signal == SIGKILL;
+    rank.stopped_by_launcher =
+        (by_our_signal && stopped_pids_.contains(*rank.pid)) ||
+        (rank.signal == SIGTERM && some_failed && rank.pid != first_failed_pid_);
+    for (const auto& [kind, number] : {std::pair(Kind::rank, rank.rank),
+                                       {Kind::local_rank, rank.local_rank},
+                                       {Kind::pid, rank.pid}}) {
+      if (number && !places.try_emplace({kind, *number}, ranks.size()).second)
+        places[{kind, *number}] = kAmbiguous;
+    }
+    ranks.push_back(std::move(rank));
+  }
+
+  // With torchrun inside it, mpirun's ranks are nodes.
+  for (const int rank : log_.shows_launcher ? std::set<int>() : job_.named_ranks) {
+    places[{Kind::rank, rank}] = ranks.size();
+    ranks.push_back({.rank = rank});
+  }
+
+  std::map<size_t, OutputClues> by_place;
+  for (auto& [source, output] : job_.outputs) {
+    // A task of srun is a rank only if no launcher runs inside it.
+    std::optional<int> number;
+    if (source.kind == Kind::rank || (source.kind == Kind::task && !log_.shows_launcher))
+      number = source.number;
+    if (source.kind == Kind::local_rank && first_rank && source.number <= INT_MAX - *first_rank)
+      number = *first_rank + source.number;
+    const Source known_as = number ? Source{Kind::rank, *number} : source;
+    const auto listed = places.find(known_as);
+    size_t place = listed == places.end() ? kAmbiguous : listed->second;
+    if (place == kAmbiguous) {
+      place = ranks.size();
+      RankOutcome& rank = ranks.emplace_back();
+      rank.rank = number;
+      if (number) places.try_emplace(known_as, place);
+      if (source.kind == Kind::local_rank) rank.local_rank = source.number;
+    }
+    // Without a launcher, what mp.spawn starts are the ranks themselves.
+    for (Clue& clue : output.clues) {
+      if (!log_.shows_launcher && clue.child == Child::process) clue.child = Child::none;
+    }
+    merge_clues(by_place[place], std::move(output));
+  }
+  for (auto& [place, output] : by_place)
+    ranks[place].output = std::make_shared<OutputClues>(std::move(output));
+  return evidence;
 }
 
 }  // namespace ddprun

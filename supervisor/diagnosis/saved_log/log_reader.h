@@ -2,7 +2,6 @@
 #pragma once
 
 #include <map>
-#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -17,43 +16,44 @@ namespace ddprun {
 /// Reads the files of one job, one after another, in linear time and bounded space.
 class LogReader {
  public:
-  LogReader();
+  explicit LogReader(const Catalogue& catalogue);
   LogReader(const LogReader&) = delete;
   LogReader& operator=(const LogReader&) = delete;
 
   /// `local_rank` is for a file known to hold one rank's output.
   void begin_file(std::optional<int> local_rank = std::nullopt);
-  void feed(std::string_view bytes);
+  void feed(std::string_view text);  // UTF-8, in pieces of any size
   void end_file();
 
   Evidence finish() &&;
 
   uint64_t lines_read() const { return now_.line; }
-  bool saw_binary() const { return saw_binary_; }
 
  private:
   void read_line(std::string_view text, bool continued);
-  void read_utterance(Utterance utterance);
-  void follow_summary(Utterance& utterance);
+  void read_log_line(LogLine log_line);
+  void follow_summary(LogLine& log_line);
   bool follows_from_stop(const Clue& clue, bool some_rank_exited) const;
   void read_launcher_marker(const ScannedLine& line, const PhraseHit& hit);
   RankOutcome* listed_rank(int pid);
   void end_launch();
 
+  const PhraseIndex index_;
+
   // Of the file being read.
   std::optional<LineSplitter> lines_;
   PhraseScanner scanner_;
-  Speaker file_speaker_;
-  Speaker last_speaker_;
-  std::optional<Moment> reported_at_;  // by ddprun
+  Source file_source_;
+  Source last_source_;
+  std::optional<Position> reported_at_;  // by ddprun
   Launch earlier_launches_;
 
   // Of the launch being read.
   Launch launch_;
-  Moment launched_at_;
+  Position launched_at_;
   bool saw_exit_status_ = false;
-  std::map<Speaker, OutputReader> readers_;
-  std::optional<Moment> stopped_at_;
+  std::map<Source, OutputReader> readers_;
+  std::optional<Position> stopped_at_;
   bool stopped_by_scheduler_ = false;
   std::optional<uint64_t> torn_down_at_line_;
   RankOutcome summary_entry_;  // the one being read
@@ -62,14 +62,13 @@ class LogReader {
   std::optional<uint64_t> restarted_at_line_;
 
   // Of the job.
-  Moment now_;
+  Position now_;
   PrintedReportReader printed_;
   Launch job_;
   std::set<int> stopped_pids_;
   std::optional<int> first_failed_pid_;
   Evidence::SavedLog log_;
   Platform platform_ = Platform::unknown;
-  bool saw_binary_ = false;
 };
 
 }  // namespace ddprun

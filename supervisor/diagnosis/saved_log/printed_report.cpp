@@ -1,7 +1,6 @@
 #include "supervisor/diagnosis/saved_log/printed_report.h"
 
 #include "supervisor/base/text.h"
-#include "supervisor/diagnosis/catalogue/catalogue.h"
 #include "supervisor/diagnosis/scan/scan.h"
 
 namespace ddprun {
@@ -12,11 +11,12 @@ constexpr size_t kMaxPrintedRanks = 16384;
 constexpr size_t kMaxPrintedBytes = 600;
 
 /// Takes "LEVEL[id]: " from the line, if the id is ours.
-const Cause* take_headline(std::string_view& line, std::string_view level) {
+const Cause* take_headline(std::string_view& line, std::string_view level,
+                           const Catalogue& catalogue) {
   std::string_view rest = line;
   if (!scan::take(rest, level) || !scan::take(rest, "[")) return nullptr;
   const size_t end = rest.find("]: ");
-  const Cause* cause = end == scan::kNowhere ? nullptr : find_cause(rest.substr(0, end));
+  const Cause* cause = end == scan::kNowhere ? nullptr : catalogue.find(rest.substr(0, end));
   if (cause) line = rest.substr(end + std::string_view("]: ").size());
   return cause;
 }
@@ -37,16 +37,8 @@ Verdict printed_verdict(const Cause& cause, std::string_view summary) {
   Verdict verdict{.id = std::string(cause.id),
                   .confidence = Confidence::confirmed,
                   .summary = printable(summary, kMaxPrintedBytes)};
-  verdict.interrupted =
-      summary.starts_with("the job ") &&
-      lists_id(
-          "interrupted terminal-hangup killed-externally scheduler-time-limit scheduler-preempted",
-          cause.id);
-  // The subject of these is the victim.
-  if (summary.ends_with(cause.headline) &&
-      lists_id("peer-lost collective-timeout nccl-network rendezvous-timeout", cause.id)) {
-    return verdict;
-  }
+  verdict.interrupted = cause.is_a_stop && summary.starts_with("the job ");
+  if (cause.is_about_victims && summary.ends_with(cause.headline)) return verdict;
   if (summary.starts_with("a ")) summary = scan::after(summary, " of ");
   if (scan::take(summary, "rank ") || scan::take(summary, "ranks "))
     verdict.ranks = take_rank_list(summary);
@@ -57,19 +49,20 @@ Verdict printed_verdict(const Cause& cause, std::string_view summary) {
 
 }  // namespace
 
-PrintedReportReader::Part PrintedReportReader::read(std::string_view line) {
-  if (const Cause* cause = take_headline(line, "error")) {
+PrintedReportReader::Part PrintedReportReader::read(std::string_view line,
+                                                    const Catalogue& catalogue) {
+  if (const Cause* cause = take_headline(line, "error", catalogue)) {
     verdict = printed_verdict(*cause, line);
     inside_ = Part::report;
     return inside_;
   }
-  if (take_headline(line, "warning") || take_headline(line, "note")) {
+  if (take_headline(line, "warning", catalogue) || take_headline(line, "note", catalogue)) {
     inside_ = Part::finding;
     return inside_;
   }
   if (inside_ == Part::none) return inside_;
 
-  line = scan::trimmed(line);
+  line = trim(line);
   if (inside_ == Part::report && scan::take(line, "confidence: ")) {
     verdict->confidence = line.starts_with("likely") ? Confidence::likely : Confidence::unknown;
     return inside_;

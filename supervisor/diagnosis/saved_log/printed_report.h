@@ -4,6 +4,7 @@
 #include <optional>
 #include <string_view>
 
+#include "supervisor/diagnosis/catalogue/catalogue.h"
 #include "supervisor/diagnosis/model/verdict.h"
 
 namespace ddprun {
@@ -14,7 +15,7 @@ class PrintedReportReader {
   enum class Part { none, report, finding };
 
   /// Takes a line without its prefixes, and says what it belongs to.
-  Part read(std::string_view line);
+  Part read(std::string_view line, const Catalogue& catalogue);
 
   /// The last one read.
   std::optional<Verdict> verdict;

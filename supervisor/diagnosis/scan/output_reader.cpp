@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "supervisor/diagnosis/model/signals.h"
+#include "supervisor/diagnosis/model/exit_status.h"
 #include "supervisor/diagnosis/scan/scan.h"
 
 namespace ddprun {
@@ -11,6 +11,7 @@ namespace {
 
 constexpr size_t kMaxClues = 32;
 constexpr size_t kMaxAlikeClues = 4;
+constexpr size_t kMaxDumpFrames = 40;
 
 /// The line, or in a long one the part that starts shortly before the hit.
 std::string quote_around(const ScannedLine& line, const PhraseHit& hit,
@@ -20,23 +21,16 @@ std::string quote_around(const ScannedLine& line, const PhraseHit& hit,
   return quote_from(line.text, hit.begin < begin + kLead ? std::min(begin, hit.begin) : hit.begin);
 }
 
-bool holds_any(std::string_view text, std::string_view choices) {
-  while (!choices.empty()) {
-    const std::string_view choice = choices.substr(0, choices.find('|'));
-    if (scan::contains(text, choice)) return true;
-    choices.remove_prefix(std::min(choices.size(), choice.size() + 1));
-  }
-  return false;
-}
-
 bool is_ruled_out(const ScannedLine& line, const PhraseHit& hit, const Pattern& pattern) {
   constexpr size_t kContext = 200;
   const size_t from =
       std::max(std::min(line.start, hit.begin), hit.begin - std::min(hit.begin, kContext));
-  // A gap in a phrase must not reach into the launcher's message that comes next.
-  return holds_any(line.text.substr(from, hit.end - from + kContext), pattern.unless) ||
-         holds_any(line.text.substr(hit.begin, hit.end - hit.begin),
-                   "(exitcode|sigkill_handler|Command '[|Container rank|Traceback (most");
+  const std::string_view around = line.text.substr(from, hit.end - from + kContext);
+  // Where newlines were lost, a gap must not reach into the launcher's next message.
+  return std::ranges::any_of(pattern.unless, [&](auto text) { return contains(around, text); }) ||
+         contains_any(
+             line.text.substr(hit.begin, hit.end - hit.begin),
+             {"(exitcode", "sigkill_handler", "Command '[", "Container rank", "Traceback (most"});
 }
 
 /// PyTorch's native warnings start with "[W socket.cpp:426]" or "[W623 15:37:01".
@@ -46,38 +40,31 @@ bool is_glog_warning(std::string_view text) {
          (text[2] == ' ' || scan::is_digit(text[2]));
 }
 
-/// These cannot be shrugged off, even where a logger calls them warnings.
-bool survives_warning(Force force) {
-  return force == Force::stop || force == Force::scheduler || force == Force::waiting ||
-         force == Force::timed_out || force >= Force::sticky;
-}
-
 }  // namespace
 
 std::string quote_from(std::string_view text, size_t begin) {
-  return std::string(scan::trimmed(text.substr(begin, kQuoteBytes)));
+  return std::string(trim(text.substr(begin, kQuoteBytes)));
 }
 
-ScannedLine scan_line(PhraseScanner& scanner, const Utterance& utterance) {
-  const std::vector<PhraseHit>& hits = scanner.scan(utterance.text);
-  return {scanner.text(), scanner.line_start(), hits, utterance.from_torch_hook};
+ScannedLine scan_line(PhraseScanner& scanner, const LogLine& log_line) {
+  const std::vector<PhraseHit>& hits = scanner.scan(log_line.text);
+  return {scanner.text(), scanner.line_start(), hits, log_line.from_torch_hook};
 }
 
-void OutputReader::read(const ScannedLine& line, Moment& now) {
+void OutputReader::read(const ScannedLine& line, Position& now) {
   ++now.line;
   const std::string_view text = line.own_text();
   if (is_source_code(text, std::exchange(after_frame_, false))) return;
-  if (episode_ && !episode_->awaits_exception() && ++lines_since_exception_ > kMessageLines)
-    close_episode();
+  if (chain_ && !chain_->awaits_exception() && ++lines_since_exception_ > kMessageLines)
+    close_chain();
 
-  if (scan::trimmed(text).starts_with("warn(") ||
-      scan::trimmed(text).starts_with("warnings.warn(")) {
+  if (trim(text).starts_with("warn(") || trim(text).starts_with("warnings.warn(")) {
     end_python_warning(now);
   }
 
   LineState state{line, now, is_glog_warning(text)};
-  const std::vector<Term>& terms = vocabulary().terms;
-  if (text.size() <= kShortLineBytes && !episode_) {
+  const std::vector<Term>& terms = index_.terms;
+  if (text.size() <= kShortLineBytes && !chain_) {
     for (const PhraseHit& hit : line.hits)
       state.handled |= terms[hit.phrase].marker == Marker::recovery;
   }
@@ -102,23 +89,22 @@ void OutputReader::read(const ScannedLine& line, Moment& now) {
       if (hit.begin >= python_from || hit.begin < line.start) read_python_before(i + 1);
       continue;
     }
-    if (state.lists_modules && term.pattern->force == Force::background) continue;
+    if (state.lists_modules && term.pattern->kind == ClueKind::background) continue;
     const bool is_mention = state.handled && line.text.substr(0, hit.begin).ends_with('"') &&
                             line.text.substr(hit.end).starts_with('"');
     if (!is_mention && !is_ruled_out(line, hit, *term.pattern))
-      add_clue(state, hit, {.cause = term.cause, .force = term.pattern->force});
+      add_clue(state, hit, {.cause = term.cause, .kind = term.pattern->kind});
   }
 
   // A warning from native code cannot be what introduces a Python traceback.
   after_warning_ = state.handled && !is_glog_warning(text);
-  if (state.eventful || state.handled ||
-      (episode_ && episode_->awaits_exception() && !state.progress))
+  if (state.eventful || state.handled || (chain_ && chain_->awaits_exception() && !state.progress))
     return;
-  if (episode_ && !episode_->expects_link() && state.progress) close_episode();
+  if (chain_ && !chain_->expects_link() && state.progress) close_chain();
   dump_ = Dump::none;
-  ++now.chatter;
+  ++now.other_lines;
   now.progress += state.progress;
-  testimony_.last_line.assign(scan::trimmed(text.substr(0, kQuoteBytes)));
+  output_.last_line.assign(trim(text.substr(0, kQuoteBytes)));
 }
 
 void OutputReader::read_marker(LineState& state, Marker marker, const PhraseHit& hit) {
@@ -129,7 +115,7 @@ void OutputReader::read_marker(LineState& state, Marker marker, const PhraseHit&
       state.handled = false;
       break;
     case Marker::chained:
-      if (episode_) episode_->expect_link();
+      if (chain_) chain_->expect_link();
       break;
     case Marker::uncaught:
       next_is_uncaught_ = true;
@@ -143,34 +129,35 @@ void OutputReader::read_marker(LineState& state, Marker marker, const PhraseHit&
     case Marker::dump_thread: {
       // The main thread comes last. A crash is the current thread's, but SIGABRT from outside
       // lands on any thread.
-      close_episode();
-      const bool current = scan::contains(state.line.own_text(), "Current thread");
+      close_chain();
+      const bool current = contains(state.line.own_text(), "Current thread");
       dump_ = has_crashed_thread_ ? Dump::skipping : Dump::collecting;
       has_crashed_thread_ |= current && !dumped_by_abort_;
-      if (dump_ == Dump::collecting) testimony_.stack.clear();
-      testimony_.stack_is_dump = true;
+      if (dump_ == Dump::collecting) output_.stack.clear();
+      output_.stack_is_dump = true;
       break;
     }
     case Marker::native_message:
-      testimony_.native_message = quote_around(state.line, hit, std::nullopt);
+      output_.native_message = quote_around(state.line, hit, std::nullopt);
       break;
     case Marker::spawn:
-      testimony_.spawns = true;
+      output_.spawns = true;
       break;
     case Marker::signal_name: {
       const int signal = signal_named(text.substr(hit.begin), hit.end - hit.begin);
       has_crashed_thread_ = false;
-      dumped_by_abort_ = signal == kSigAbrt;
-      return read_death(state, hit, signal, "");
+      dumped_by_abort_ = signal == SIGABRT;
+      return read_death(state, hit, signal, Child::none);
     }
     case Marker::worker_signal:
-      return read_death(state, hit, signal_named(text.substr(hit.end)), "DataLoader worker");
+      return read_death(state, hit, signal_named(text.substr(hit.end)), Child::loader_worker);
     case Marker::child_signal:
-      return read_death(state, hit, signal_named(text.substr(hit.end)), "child process");
+      return read_death(state, hit, signal_named(text.substr(hit.end)), Child::process);
     case Marker::launcher_signal: {
       const int signal = hit.count > 0 ? hit.numbers[0] : signal_named(text.substr(hit.begin));
-      return add_clue(state, hit,
-                      {.cause = &cause_of_signal(signal), .force = Force::stop, .signal = signal});
+      return add_clue(
+          state, hit,
+          {.cause = &index_.catalogue.of_signal(signal), .kind = ClueKind::stop, .signal = signal});
     }
     case Marker::module_list:
       state.lists_modules = true;
@@ -181,19 +168,22 @@ void OutputReader::read_marker(LineState& state, Marker marker, const PhraseHit&
       [[fallthrough]];
     case Marker::exit_status: {
       const int status = hit.numbers[hit.count - 1];
-      if (const int signal = signal_in_status(status)) return read_death(state, hit, signal, "");
+      if (const int signal = signal_in_status(status))
+        return read_death(state, hit, signal, Child::none);
       if (status <= 0) return;
-      return add_clue(
-          state, hit,
-          {.cause = find_cause("nonzero-exit"), .force = Force::faint, .exit_code = status});
+      return add_clue(state, hit,
+                      {.cause = &index_.catalogue.at(cause_id::kNonzeroExit),
+                       .kind = ClueKind::faint,
+                       .exit_code = status});
     }
     case Marker::xid:
       if (!reports_hardware_xid(text.substr(hit.begin, kQuoteBytes))) return;
-      return add_clue(state, hit,
-                      {.cause = find_cause("gpu-hardware-fault"), .force = Force::decisive});
+      return add_clue(
+          state, hit,
+          {.cause = &index_.catalogue.at(cause_id::kGpuHardwareFault), .kind = ClueKind::decisive});
     case Marker::vgpu_ready:
-      std::erase_if(testimony_.clues,
-                    [](const Clue& clue) { return clue.cause->id == "vgpu-lock"; });
+      std::erase_if(output_.clues,
+                    [](const Clue& clue) { return clue.cause->id == cause_id::kVgpuLock; });
       break;
     case Marker::noise:
     case Marker::tearing_down:
@@ -207,20 +197,21 @@ void OutputReader::read_marker(LineState& state, Marker marker, const PhraseHit&
   state.eventful = true;
 }
 
-void OutputReader::read_death(LineState& state, const PhraseHit& hit, int signal,
-                              std::string_view child) {
+void OutputReader::read_death(LineState& state, const PhraseHit& hit, int signal, Child child) {
   if (signal == 0) return;
   // Launchers stop ranks with SIGTERM, and SIGABRT ends most failures that have a better name.
   const bool telling =
-      signal == kSigKill || (is_crash_signal(signal) && (signal != kSigAbrt || !child.empty()));
-  Force force = telling ? Force::signal : child.empty() ? Force::faint : Force::wrapper;
+      signal == SIGKILL || (is_crash_signal(signal) && (signal != SIGABRT || child != Child::none));
+  ClueKind kind = telling                ? ClueKind::signal
+                  : child == Child::none ? ClueKind::faint
+                                         : ClueKind::wrapper;
   // A closing terminal signals the whole group, and under nohup only the workers may die of it.
-  if (signal == kSigHup && !child.empty()) force = Force::stop;
+  if (signal == SIGHUP && child != Child::none) kind = ClueKind::stop;
   add_clue(state, hit,
-           {.cause = &cause_of_signal(signal),
-            .force = force,
+           {.cause = &index_.catalogue.of_signal(signal),
+            .kind = kind,
             .signal = signal,
-            .child = std::string(child)});
+            .child = child});
 }
 
 void OutputReader::add_clue(LineState& state, const PhraseHit& hit, Clue clue) {
@@ -228,33 +219,33 @@ void OutputReader::add_clue(LineState& state, const PhraseHit& hit, Clue clue) {
   clue.quote = quote_around(state.line, hit, state.exception_at);
   clue.first_line = state.now.line;
   clue.last_seen = state.now;
-  if (state.handled && !survives_warning(clue.force) && clue.force != Force::lost_peer) {
-    clue.standing = Standing::handled;
-  } else if (episode_ && !episode_->awaits_exception() && clue.force > Force::waiting &&
-             (state.exception_at || !(state.handled || survives_warning(clue.force)))) {
+  if (state.handled && !clue.has(kSurvivesWarning) && clue.kind != ClueKind::lost_peer) {
+    clue.handling = Handling::handled;
+  } else if (chain_ && !chain_->awaits_exception() && clue.has(kShowsFailure) &&
+             (state.exception_at || !(state.handled || clue.has(kSurvivesWarning)))) {
     const bool wrapped =
         lines_since_exception_ == 1 && (hit.begin < state.line.start || message_follows_);
-    return episode_->add_clue(std::move(clue), state.exception_at || wrapped);
-  } else if (clue.force == Force::fatal || scan::contains(clue.quote, "what():")) {
-    clue.standing = Standing::fatal;
+    return chain_->add_clue(std::move(clue), state.exception_at || wrapped, index_.catalogue);
+  } else if (clue.kind == ClueKind::fatal || contains(clue.quote, "what():")) {
+    clue.handling = Handling::fatal;
   }
   keep(std::move(clue));
 }
 
 /// Of clues that are alike, the first few and the latest are kept.
 void OutputReader::keep(Clue clue) {
-  std::vector<Clue>& clues = testimony_.clues;
+  std::vector<Clue>& clues = output_.clues;
   size_t alike = 0;
   auto latest_alike = clues.end();
   for (auto kept = clues.begin(); kept != clues.end(); ++kept) {
-    if (kept->cause != clue.cause || kept->force != clue.force || kept->standing != clue.standing ||
+    if (kept->cause != clue.cause || kept->kind != clue.kind || kept->handling != clue.handling ||
         kept->exception != clue.exception) {
       continue;
     }
-    if (kept->quote == clue.quote || clue.force == Force::waiting) {
+    if (kept->quote == clue.quote || clue.kind == ClueKind::waiting) {
       kept->count += kept->last_seen.line != clue.last_seen.line;
       kept->last_seen = clue.last_seen;
-      kept->episode = clue.episode;
+      kept->chain = clue.chain;
       kept->from_top |= clue.from_top;
       return;
     }
@@ -265,34 +256,152 @@ void OutputReader::keep(Clue clue) {
     clues.erase(latest_alike);
   } else if (clues.size() == kMaxClues) {
     clues.erase(std::min_element(clues.begin(), clues.end(), [](const Clue& a, const Clue& b) {
-      return std::pair(a.last_seen.progress, a.standing) <
-             std::pair(b.last_seen.progress, b.standing);
+      return std::pair(a.last_seen.progress, a.handling) <
+             std::pair(b.last_seen.progress, b.handling);
     }));
   }
   clues.push_back(std::move(clue));
 }
 
 void OutputReader::forget_before(uint64_t line) {
-  close_episode();
-  std::erase_if(testimony_.clues, [&](const Clue& clue) { return clue.last_seen.line <= line; });
+  close_chain();
+  std::erase_if(output_.clues, [&](const Clue& clue) { return clue.last_seen.line <= line; });
 }
 
-Testimony OutputReader::finish(const Moment& now) && {
-  const bool cut_short = episode_ && episode_->awaits_exception() && episode_->has_frames();
-  if (cut_short && episode_->standing() != Standing::handled) {
-    keep({.cause = find_cause("unknown"),
-          .force = Force::faint,
+OutputClues OutputReader::finish(const Position& now) && {
+  const bool cut_short = chain_ && chain_->awaits_exception() && chain_->has_frames();
+  if (cut_short && chain_->handling() != Handling::handled) {
+    keep({.cause = &index_.catalogue.at(cause_id::kUnknown),
+          .kind = ClueKind::faint,
           .quote = "the output ends in the middle of a traceback",
           .first_line = now.line,
           .last_seen = now});
   }
-  close_episode();
-  for (Clue& clue : testimony_.clues) {
-    clue.chatter_after = now.chatter - clue.last_seen.chatter;
+  close_chain();
+  for (Clue& clue : output_.clues) {
+    clue.other_lines_after = now.other_lines - clue.last_seen.other_lines;
     clue.progress_after = now.progress - clue.last_seen.progress;
   }
-  testimony_.stack_is_last = now.chatter - chatter_at_stack_ <= kMessageLines;
-  return std::move(testimony_);
+  output_.stack_is_last = now.other_lines - other_lines_at_stack_ <= kMessageLines;
+  return std::move(output_);
+}
+
+bool OutputReader::is_source_code(std::string_view text, bool after_frame) const {
+  if (text.size() > kShortLineBytes) return false;
+  const std::string_view bare = trim(text);
+  if (bare.starts_with("│") || bare.starts_with("raise ") || bare.starts_with("assert "))
+    return true;
+  if (bare.find_first_not_of("^~ ") == scan::kNowhere) return true;
+  // Interleaving can put anything after an indent, so frames and exceptions still count.
+  return (after_frame || (chain_ && chain_->awaits_exception())) && dump_ == Dump::none &&
+         text.starts_with("    ") && !contains_any(bare, {"File \"", "Error: ", "Traceback ("});
+}
+
+/// Python prints the line that issued a warning after its text, which may be several lines long.
+void OutputReader::end_python_warning(const Position& now) {
+  for (Clue& clue : output_.clues) {
+    const bool in_warning =
+        clue.last_seen.line + kMessageLines >= now.line && clue.handling == Handling::plain;
+    if (in_warning && (clue.kind == ClueKind::suggestive || clue.kind == ClueKind::direct))
+      clue.handling = Handling::handled;
+  }
+}
+
+void OutputReader::read_python(LineState& state, size_t from, size_t to) {
+  const std::string_view line = state.line.text.substr(0, to);
+  std::string_view rest = line.substr(from);
+  while (!rest.empty()) {
+    const size_t at = line.size() - rest.size();
+    const bool may_be_custom =
+        at == state.line.start && chain_ && chain_->awaits_exception() && chain_->has_frames();
+    const std::string_view before_frame = trim(rest.substr(0, rest.find("File \"", 1)));
+    const size_t indent = before_frame.empty() ? 0 : before_frame.data() - rest.data();
+    if (const auto found = find_exception(before_frame, 0, may_be_custom && indent == 0)) {
+      read_exception(state, at + indent + *found);
+    }
+    std::optional<PythonFrame> frame = take_frame(rest);
+    if (!frame) return;
+    read_frame(std::move(*frame), state);
+    state.eventful = true;
+    after_frame_ = true;
+  }
+}
+
+void OutputReader::read_frame(PythonFrame frame, const LineState& state) {
+  other_lines_at_stack_ = state.now.other_lines;
+  if (dump_ != Dump::none) {
+    if (dump_ == Dump::collecting && output_.stack.size() < kMaxDumpFrames) {
+      output_.stack.push_back(std::move(frame));
+    }
+    return;
+  }
+  if (chain_ && chain_->expects_link()) {
+    chain_->start_link();
+  } else if (!chain_ || !chain_->awaits_exception()) {
+    close_chain();
+    chain_.emplace(/*has_header=*/false, /*handled=*/false);
+  }
+  chain_->add_frame(std::move(frame));
+}
+
+void OutputReader::read_exception(LineState& state, size_t at) {
+  const ScannedLine& line = state.line;
+  const bool expected = chain_ && (chain_->awaits_exception() || chain_->expects_link());
+  if (!expected) {
+    // In the middle of a line it may be a mere mention, as in "caught ValueError: ...".
+    const bool starts_line = trim(line.text.substr(line.start, at - line.start)).empty();
+    if (state.handled && !starts_line) return;
+    close_chain();
+    chain_.emplace(/*has_header=*/!starts_line && line.own_text().size() <= kShortLineBytes,
+                   state.handled);
+    if (starts_line && line.from_torch_hook) chain_->mark_uncaught();
+  } else if (chain_->expects_link()) {
+    chain_->start_link();
+  }
+  Clue clue{.cause = &index_.catalogue.at(cause_id::kPythonException),
+            .quote = quote_from(line.text, at),
+            .first_line = state.now.line,
+            .last_seen = state.now};
+  clue.exception = kind_of_exception(clue.quote);
+  message_follows_ = clue.quote.ends_with(':') || !contains(clue.quote, ":");
+  // Ctrl-C can also land in the clean-up that follows an uncaught exception.
+  const bool interrupted = clue.quote.starts_with("KeyboardInterrupt");
+  const bool in_clean_up =
+      interrupted && output_.stack_is_fatal && chain_->handling() != Handling::fatal;
+  if (chain_->has_frames() && clue.exception != ExceptionKind::wrapper && !in_clean_up) {
+    output_.stack = interrupted ? chain_->stack_before_handler() : chain_->stack();
+    output_.stack_is_dump = false;
+    output_.stack_is_fatal = chain_->handling() == Handling::fatal;
+  }
+  chain_->add_exception(std::move(clue));
+  lines_since_exception_ = 0;
+  state.exception_at = at;
+  state.eventful = true;
+  state.handled = false;
+}
+
+void OutputReader::start_traceback(const LineState& state) {
+  dump_ = Dump::none;
+  if (chain_ && chain_->expects_link()) {
+    chain_->start_link();
+  } else {
+    close_chain();
+    chain_.emplace(/*has_header=*/true, after_warning_ || state.handled);
+  }
+  // Rich draws its box from sys.excepthook.
+  const bool boxed = contains(state.line.own_text(), "─");
+  if (std::exchange(next_is_uncaught_, false) || state.line.from_torch_hook || boxed)
+    chain_->mark_uncaught();
+}
+
+void OutputReader::close_chain() {
+  if (!chain_) return;
+  ++chains_;
+  for (Clue& clue : std::move(*chain_).conclude()) {
+    clue.chain = chains_;
+    keep(std::move(clue));
+  }
+  chain_.reset();
 }
 
 }  // namespace ddprun

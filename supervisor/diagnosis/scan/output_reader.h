@@ -1,12 +1,11 @@
-// Turns the lines of one speaker into a Testimony.
+// Turns the lines of one source into clues.
 #pragma once
 
 #include <optional>
 
-#include "supervisor/diagnosis/saved_log/prefixes.h"
-#include "supervisor/diagnosis/scan/episode.h"
-#include "supervisor/diagnosis/scan/testimony.h"
-#include "supervisor/diagnosis/scan/vocabulary.h"
+#include "supervisor/diagnosis/scan/clues.h"
+#include "supervisor/diagnosis/scan/prefixes.h"
+#include "supervisor/diagnosis/scan/traceback_chain.h"
 
 namespace ddprun {
 
@@ -26,14 +25,16 @@ struct ScannedLine {
   std::string_view own_text() const { return text.substr(start); }
 };
 
-ScannedLine scan_line(PhraseScanner& scanner, const Utterance& utterance);
+ScannedLine scan_line(PhraseScanner& scanner, const LogLine& log_line);
 
 class OutputReader {
  public:
-  /// `now` is shared by the speakers of one stream; each line moves it on.
-  void read(const ScannedLine& line, Moment& now);
+  explicit OutputReader(const PhraseIndex& index) : index_(index) {}
+
+  /// `now` is shared by the sources of one stream; each line moves it on.
+  void read(const ScannedLine& line, Position& now);
   void forget_before(uint64_t line);
-  Testimony finish(const Moment& now) &&;
+  OutputClues finish(const Position& now) &&;
 
  private:
   static constexpr int kMessageLines = 6;  // how far an exception's message is followed
@@ -41,7 +42,7 @@ class OutputReader {
   /// What is known so far about the line being read.
   struct LineState {
     const ScannedLine& line;
-    const Moment& now;
+    const Position& now;
     bool handled = false;  // inside a warning
     bool eventful = false;
     bool progress = false;
@@ -49,23 +50,23 @@ class OutputReader {
     std::optional<size_t> exception_at;
   };
 
-  // output_reader_python.cpp
   bool is_source_code(std::string_view text, bool after_frame) const;
-  void end_python_warning(const Moment& now);
+  void end_python_warning(const Position& now);
   void read_python(LineState& state, size_t from, size_t to);
   void read_frame(PythonFrame frame, const LineState& state);
   void read_exception(LineState& state, size_t at);
   void start_traceback(const LineState& state);
-  void close_episode();
+  void close_chain();
 
   void read_marker(LineState& state, Marker marker, const PhraseHit& hit);
-  void read_death(LineState& state, const PhraseHit& hit, int signal, std::string_view child);
+  void read_death(LineState& state, const PhraseHit& hit, int signal, Child child);
   void add_clue(LineState& state, const PhraseHit& hit, Clue clue);
   void keep(Clue clue);
 
-  Testimony testimony_;
-  std::optional<Episode> episode_;
-  uint64_t episodes_ = 0;
+  const PhraseIndex& index_;
+  OutputClues output_;
+  std::optional<TracebackChain> chain_;
+  uint64_t chains_ = 0;
   int lines_since_exception_ = 0;
   bool message_follows_ = false;  // the exception's line stopped at a colon
   bool after_frame_ = false;
@@ -74,7 +75,7 @@ class OutputReader {
   enum class Dump { none, collecting, skipping } dump_ = Dump::none;
   bool has_crashed_thread_ = false;
   bool dumped_by_abort_ = false;
-  uint64_t chatter_at_stack_ = 0;
+  uint64_t other_lines_at_stack_ = 0;
 };
 
 }  // namespace ddprun

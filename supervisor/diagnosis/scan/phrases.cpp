@@ -24,22 +24,22 @@ uint32_t bucket_of(uint32_t anchor) { return anchor * 2654435761u >> (32 - kBuck
 
 }  // namespace
 
-PhraseSet::PhraseSet(const std::vector<std::string_view>& phrases) : buckets_(1 << kBucketBits) {
-  for (const std::string_view source : phrases) {
-    Phrase phrase{.starts_line = source.starts_with('^'),
-                  .ends_line = source.ends_with('$'),
-                  .ends_word = scan::contains("'[]", source.substr(source.size() - 1))};
-    for (const char c : source) {
-      const char folded = c == '#' || c == '*' ? c : kFolded[static_cast<unsigned char>(c)];
-      if (folded != 0) phrase.text += folded;
-    }
-    uint32_t anchor = 0;
-    for (const char c : phrase.text.substr(0, kAnchorLength)) anchor = anchor << 8 | c;
-    uint16_t& bucket = buckets_[bucket_of(anchor)];
-    phrase.next_in_bucket = bucket;
-    phrases_.push_back(std::move(phrase));
-    bucket = static_cast<uint16_t>(phrases_.size());
+PhraseSet::PhraseSet() : buckets_(1 << kBucketBits) {}
+
+void PhraseSet::add(std::string_view source) {
+  Phrase phrase{.starts_line = source.starts_with('^'),
+                .ends_line = source.ends_with('$'),
+                .ends_word = contains("'[]", source.substr(source.size() - 1))};
+  for (const char c : source) {
+    const char folded = c == '#' || c == '*' ? c : kFolded[static_cast<unsigned char>(c)];
+    if (folded != 0) phrase.text += folded;
   }
+  uint32_t anchor = 0;
+  for (const char c : phrase.text.substr(0, kAnchorLength)) anchor = anchor << 8 | c;
+  uint16_t& bucket = buckets_[bucket_of(anchor)];
+  phrase.next_in_bucket = bucket;
+  phrases_.push_back(std::move(phrase));
+  bucket = static_cast<uint16_t>(phrases_.size());
 }
 
 void PhraseScanner::append(std::string_view line) {

@@ -9,14 +9,11 @@
 
 namespace ddprun {
 
-/// Only ASCII letters and digits are compared, without case, so lost spaces, underscores and
-/// brackets do not matter. In a phrase, `#` is a number and `*` is a gap of up to 160 such
-/// characters; a leading `^` and a trailing `$` tie it to the ends of the line. A trailing
-/// quote or square bracket stands for the end of a word. A phrase starts with at least four letters
-/// or digits, and a gap is followed by one.
+/// `Pattern::phrase` gives the syntax, and `Catalogue::load` checks it.
 class PhraseSet {
  public:
-  explicit PhraseSet(const std::vector<std::string_view>& phrases);
+  PhraseSet();
+  void add(std::string_view source);
 
  private:
   friend class PhraseScanner;

@@ -1,5 +1,7 @@
 #include "supervisor/diagnosis/scan/python_text.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "supervisor/diagnosis/scan/scan.h"
@@ -91,7 +93,7 @@ std::optional<size_t> find_exception(std::string_view line, size_t from, bool an
     if (line.substr(end).starts_with("::") || (begin > 1 && line.substr(begin - 2, 2) == "::"))
       continue;
     const bool bare_in_prose =
-        end == line.size() && begin > 0 && !scan::contains(line.substr(begin), ".");
+        end == line.size() && begin > 0 && !contains(line.substr(begin), ".");
     if (!bare_in_prose && is_named_like_exception(line.substr(begin, end - begin))) return begin;
   }
   return std::nullopt;
@@ -102,18 +104,18 @@ ExceptionKind kind_of_exception(std::string_view text) {
   if (scan::is_one_of(name, {"ChildFailedError", "ProcessRaisedException", "ProcessExitedException",
                              "SignalException", "SystemExit"}) ||
       (name == "CalledProcessError" && may_have_run_ranks(text)) ||
-      scan::is_one_of(scan::trimmed(text), {"Exception:", "Exception"}) ||
-      scan::contains(text, "terminated with exit code")) {
+      scan::is_one_of(trim(text), {"Exception:", "Exception"}) ||
+      contains(text, "terminated with exit code")) {
     return ExceptionKind::wrapper;
   }
   const bool vague =
       scan::is_one_of(name, {"EOFError", "BrokenPipeError", "ConnectionResetError", "Empty",
                              "ConnectionRefusedError", "StopIteration", "DistBackendError",
                              "DistNetworkError", "DistStoreError"}) &&
-      !scan::contains(text, "Ran out of input");
+      !contains(text, "Ran out of input");
   if (vague || text.ends_with("No such file or directory") ||
-      scan::contains_any(text, {"exited unexpectedly", "in DataLoader worker process",
-                                "Pin memory thread", "NCCL error", "NCCL Error"})) {
+      contains_any(text, {"exited unexpectedly", "in DataLoader worker process",
+                          "Pin memory thread", "NCCL error", "NCCL Error"})) {
     return ExceptionKind::vague;
   }
   return ExceptionKind::clear;
@@ -121,8 +123,8 @@ ExceptionKind kind_of_exception(std::string_view text) {
 
 bool is_library_file(std::string_view path) {
   return path.starts_with("<frozen") ||
-         scan::contains_any(path, {"site-packages", "dist-packages", "/lib/python", "/lib64/python",
-                                   "\\lib\\", "\\Lib\\"});
+         contains_any(path, {"site-packages", "dist-packages", "/lib/python", "/lib64/python",
+                             "\\lib\\", "\\Lib\\"});
 }
 
 const PythonFrame* user_frame(const std::vector<PythonFrame>& innermost_first) {
@@ -133,7 +135,7 @@ const PythonFrame* user_frame(const std::vector<PythonFrame>& innermost_first) {
 }
 
 std::string format_place(const PythonFrame& frame) {
-  return std::string(scan::file_name(frame.file)) + ":" + std::to_string(frame.line);
+  return fmt::format("{}:{}", scan::file_name(frame.file), frame.line);
 }
 
 std::string format_frame(const PythonFrame& frame) {

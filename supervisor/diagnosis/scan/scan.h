@@ -4,7 +4,10 @@
 #include <algorithm>
 #include <initializer_list>
 #include <optional>
+#include <string>
 #include <string_view>
+
+#include "supervisor/base/strings.h"
 
 namespace ddprun::scan {
 
@@ -15,22 +18,15 @@ constexpr bool is_upper(char c) { return c >= 'A' && c <= 'Z'; }
 constexpr bool is_lower(char c) { return c >= 'a' && c <= 'z'; }
 constexpr bool is_word(char c) { return is_digit(c) || is_upper(c) || is_lower(c) || c == '_'; }
 
-inline bool contains(std::string_view text, std::string_view part) {
-  return text.find(part) != kNowhere;
-}
-
-inline bool contains_any(std::string_view text, std::initializer_list<std::string_view> parts) {
-  return std::any_of(parts.begin(), parts.end(), [&](auto part) { return contains(text, part); });
+/// Like `contains_any`, but without case. `words` are in lower case.
+inline bool mentions_any(std::string_view text, std::initializer_list<std::string_view> words) {
+  std::string lower(text);
+  for (char& c : lower) c = is_upper(c) ? c - 'A' + 'a' : c;
+  return contains_any(lower, words);
 }
 
 inline bool is_one_of(std::string_view text, std::initializer_list<std::string_view> choices) {
   return std::find(choices.begin(), choices.end(), text) != choices.end();
-}
-
-inline std::string_view trimmed(std::string_view text) {
-  while (!text.empty() && (text.front() == ' ' || text.front() == '\t')) text.remove_prefix(1);
-  while (!text.empty() && (text.back() == ' ' || text.back() == '\t')) text.remove_suffix(1);
-  return text;
 }
 
 /// Empty if `mark` is not there.
@@ -39,6 +35,7 @@ inline std::string_view after(std::string_view text, std::string_view mark) {
   return at == kNowhere ? std::string_view() : text.substr(at + mark.size());
 }
 
+/// Unlike `base_name`, it takes Windows paths too.
 inline std::string_view file_name(std::string_view path) {
   return path.substr(path.find_last_of("/\\") + 1);
 }

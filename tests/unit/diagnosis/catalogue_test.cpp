@@ -1,5 +1,6 @@
 #include <set>
 
+#include "supervisor/base/strings.h"
 #include "tests/unit/diagnosis/samples.h"
 
 namespace ddprun {
@@ -182,45 +183,88 @@ TEST(Catalogue, EveryCauseWithAPatternHasASample) {
 }
 
 TEST(Catalogue, EveryPatternMatchesItsOwnWords) {
-  for (size_t index = 0; index < vocabulary().terms.size(); ++index) {
-    const Pattern* pattern = vocabulary().terms[index].pattern;
+  const PhraseIndex all(built_in_catalogue());
+  for (size_t index = 0; index < all.terms.size(); ++index) {
+    const Pattern* pattern = all.terms[index].pattern;
     if (!pattern) continue;
     std::string line(pattern->phrase);
     std::replace(line.begin(), line.end(), '#', '7');
-    PhraseScanner scanner(vocabulary().phrases);
+    PhraseScanner scanner(all.phrases);
     EXPECT_THAT(scanner.scan(line), Contains(testing::Field(&PhraseHit::phrase, index))) << line;
   }
 }
 
-TEST(Catalogue, IdsAreUniqueAndReferToEachOther) {
-  std::set<std::string_view> ids;
-  for (const CauseGroup& group : built_in_catalogue().groups()) {
-    for (const Cause& cause : group.causes) {
-      EXPECT_TRUE(ids.insert(cause.id).second) << cause.id;
-      std::istringstream named(std::string(cause.explains) + " " + std::string(cause.leads_to) +
-                               " " + std::string(cause.foretells));
-      for (std::string id; named >> id;) EXPECT_TRUE(find_cause(id)) << cause.id << " names " << id;
-      for (const Platform platform :
-           {Platform::bare, Platform::docker, Platform::kubernetes, Platform::slurm}) {
-        EXPECT_THAT(fixes_for(cause, platform), Not(IsEmpty())) << cause.id;
-      }
-    }
+TEST(Catalogue, EveryIdThatCodeRefersToHasACause) {
+  const std::string header = read_source_file("supervisor/diagnosis/model/cause_ids.h");
+  const auto pieces = split(header, '"');
+  ASSERT_GT(pieces.size(), 100u);
+  for (size_t i = 1; i < pieces.size(); i += 2)
+    EXPECT_TRUE(built_in_catalogue().find(pieces[i])) << pieces[i];
+}
+
+TEST(Catalogue, EveryCauseHasAFixOnEveryPlatform) {
+  using enum Platform;
+  for (const Cause* cause : built_in_catalogue().causes()) {
+    for (const Platform platform : {bare, docker, kubernetes, slurm})
+      EXPECT_THAT(fixes_for(*cause, platform), Not(IsEmpty())) << cause->id;
+  }
+}
+
+TEST(Catalogue, LoadingNamesWhatIsWrong) {
+  const auto problem = [](std::vector<Cause> causes) {
+    const Result<Catalogue> loaded = Catalogue::load({{"test", std::move(causes)}});
+    return loaded ? "" : loaded.error().message;
+  };
+  EXPECT_EQ(
+      problem({{.id = "a", .patterns = {{"^disk # is * full$"}}, .explains = {"b"}}, {.id = "b"}}),
+      "");
+  EXPECT_EQ(problem({{.id = "a"}, {.id = "a"}}), "cause a: another cause has this id");
+  EXPECT_EQ(problem({{.id = "a", .leads_to = {"b"}}}), "cause a: there is no cause b");
+  EXPECT_EQ(problem({{.id = "a", .warns_of = "b"}}), "cause a: there is no cause b");
+  EXPECT_THAT(problem({{.id = "Two words"}}), HasSubstr("lower-case"));
+  for (const char* phrase : {"", "OOM", "段错误段错误", "rc # failed", "failed *", "failed * #"})
+    EXPECT_THAT(problem({{.id = "a", .patterns = {{phrase}}}}), HasSubstr("four ASCII")) << phrase;
+}
+
+TEST(Catalogue, TheOneThatIsPassedInDecides) {
+  std::vector<CauseGroup> groups = built_in_catalogue().groups();
+  groups.push_back(
+      {"site",
+       {{.id = "licence", .headline = "has no licence", .patterns = {{"licence expired"}}}}});
+  const Evidence evidence = job({exited(0, 1, 1, uncaught("RuntimeError: licence expired"))});
+  EXPECT_EQ(diagnose(evidence, *Catalogue::load(groups))->summary, "rank 0 on n1 has no licence");
+  EXPECT_EQ(verdict_of(evidence).id, "python-exception");
+}
+
+TEST(Catalogue, EveryKindOfClueHasItsRow) {
+  for (int kind = 0; kind <= static_cast<int>(ClueKind::decisive); ++kind)
+    EXPECT_EQ(
+        std::ranges::count(clue_kinds::kTable, static_cast<ClueKind>(kind), &ClueKindRow::kind), 1);
+}
+
+TEST(Catalogue, APrintedVerdictOfAnyCauseIsExplainedAsItself) {
+  std::vector<Verdict> verdicts;
+  for (const CauseSample& sample : cause_samples())
+    verdicts.push_back(verdict_of_log(sample.fires));
+  for (const Cause* cause : built_in_catalogue().causes()) {
+    verdicts.push_back(
+        verdict_from({.id = std::string(cause->id), .severity = Severity::error, .summary = "seen"},
+                     built_in_catalogue()));
+  }
+  for (const Verdict& verdict : verdicts) {
+    const std::string printed = report_to_text({.root_cause = verdict}, false);
+    const Verdict again = verdict_of_log(printed);
+    EXPECT_EQ(report_to_text({.root_cause = again}, false), printed);
+    EXPECT_EQ(again.rank, verdict.rank) << printed;
+    EXPECT_EQ(again.interrupted, verdict.interrupted) << printed;
   }
 }
 
 TEST(Catalogue, FixesFitThePlatform) {
-  const Cause& shm = *find_cause("shm-exhausted");
+  const Cause& shm = built_in_catalogue().at("shm-exhausted");
   EXPECT_THAT(fixes_for(shm, Platform::docker), Contains(HasSubstr("--shm-size")));
   EXPECT_THAT(fixes_for(shm, Platform::kubernetes), Contains(HasSubstr("emptyDir")));
   EXPECT_THAT(fixes_for(shm, Platform::slurm), Not(Contains(HasSubstr("Docker"))));
-}
-
-TEST(Catalogue, TheManualIsUpToDate) {
-  const std::string page = "man/ddprun-causes.7";
-  if (std::getenv("DDPRUN_UPDATE_MANUAL"))
-    std::ofstream(DDPRUN_SOURCE_DIR "/" + page) << causes_manual();
-  EXPECT_TRUE(read_source_file(page) == causes_manual())
-      << "run this test with DDPRUN_UPDATE_MANUAL=1";
 }
 
 }  // namespace

@@ -35,7 +35,6 @@ TEST(LogReading, TheVerdictSurvivesHowLogsAreSaved) {
                                           replace_all(kTwoRankLog, "\n", "\r"),
                                           "\xff\xfe" + as_utf16(kTwoRankLog, true),
                                           "\xfe\xff" + as_utf16(kTwoRankLog, false),
-                                          as_utf16(kTwoRankLog, true),
                                           with_prefix("> "),
                                           with_prefix("2025-01-01T10:00:00.123Z "),
                                           with_prefix("[2025-01-01 10:00:00,123] "),
@@ -230,7 +229,7 @@ TEST(LogReading, AnErrorAtImportDoesNotHideTheOneThatEndedTheJob) {
 
 TEST(LogReading, MoreSpeakersThanTheLimitStillGiveTheCause) {
   std::string log;
-  for (size_t rank = 0; rank <= Launch::kMaxSpeakers; ++rank)
+  for (size_t rank = 0; rank <= Launch::kMaxSources; ++rank)
     log += "[rank" + std::to_string(rank) + "]: " + kPeerClosed + "\n";
   EXPECT_EQ(verdict_of_log(log + "[rank9999]: OSError: [Errno 122] Disk quota exceeded\n").id,
             "disk-full");

@@ -11,6 +11,7 @@
 #include "supervisor/diagnosis/blame/stacks.h"
 #include "supervisor/diagnosis/report/report.h"
 #include "supervisor/diagnosis/saved_log/log_reader.h"
+#include "supervisor/diagnosis/saved_log/text_decoder.h"
 
 namespace ddprun {
 
@@ -112,9 +113,12 @@ inline Verdict verdict_of(const Evidence& evidence) {
 }
 
 inline Evidence evidence_in_log(std::string_view log, size_t piece_bytes = 1 << 16) {
-  LogReader reader;
+  LogReader reader(built_in_catalogue());
+  TextDecoder decoder;
   reader.begin_file();
-  for (size_t at = 0; at < log.size(); at += piece_bytes) reader.feed(log.substr(at, piece_bytes));
+  for (size_t at = 0; at < log.size(); at += piece_bytes)
+    reader.feed(*decoder.decode(log.substr(at, piece_bytes)));
+  reader.feed(*decoder.decode(""));
   reader.end_file();
   return std::move(reader).finish();
 }

@@ -1,4 +1,4 @@
-#include "supervisor/diagnosis/scan/episode.h"
+#include "supervisor/diagnosis/scan/traceback_chain.h"
 
 #include <algorithm>
 #include <utility>
@@ -12,43 +12,38 @@ constexpr size_t kMaxTracebackFrames = 40;
 constexpr size_t kMaxLinks = 4;
 constexpr size_t kMaxCluesPerLink = 6;
 
-bool is_complaint(const Clue& clue) {
-  return clue.force == Force::lost_peer || clue.force == Force::timed_out ||
-         clue.force == Force::transport || clue.force == Force::stop;
-}
-
 /// The same words mean different things in different places. False if they mean nothing here.
-bool reconsider_in(const std::vector<PythonFrame>& frames, Clue& clue) {
+bool reconsider_in(const std::vector<PythonFrame>& frames, Clue& clue, const Catalogue& catalogue) {
   const auto passes_through = [&](std::initializer_list<std::string_view> places) {
     return std::any_of(frames.begin(), frames.end(), [&](const PythonFrame& frame) {
-      return scan::contains_any(frame.file, places) || scan::is_one_of(frame.function, places);
+      return contains_any(frame.file, places) || scan::is_one_of(frame.function, places);
     });
   };
-  if (clue.cause->id == "disk-full" && passes_through({"multiprocessing/synchronize.py"})) {
-    clue.cause = find_cause("shm-exhausted");  // where Python keeps its locks
-  } else if (clue.cause->id == "rendezvous-timeout" && clue.force == Force::wrapper) {
+  if (clue.cause->id == cause_id::kDiskFull && passes_through({"multiprocessing/synchronize.py"})) {
+    clue.cause = &catalogue.at(cause_id::kShmExhausted);  // where Python keeps its locks
+  } else if (clue.cause->id == cause_id::kRendezvousTimeout && clue.kind == ClueKind::wrapper) {
     if (passes_through({"num_nodes_waiting", "_exit_barrier"})) {  // the job had long started
-      clue.cause = find_cause("peer-lost");
-      clue.force = Force::lost_peer;
+      clue.cause = &catalogue.at(cause_id::kPeerLost);
+      clue.kind = ClueKind::lost_peer;
     } else if (passes_through({"_assign_worker_ranks", "_create_c10d_store", "next_rendezvous"}) &&
-               scan::contains(clue.quote, "imeout")) {
-      clue.force = Force::transport;
+               scan::mentions_any(clue.quote, {"timeout"})) {
+      clue.kind = ClueKind::transport;
     }
   }
   // A download can fail to resolve a name too.
-  return !scan::contains(clue.quote, "gaierror") || frames.empty() ||
+  return !contains(clue.quote, "gaierror") || frames.empty() ||
          passes_through({"torch/distributed/"});
 }
 
 }  // namespace
 
-void Episode::start_link() {
+void TracebackChain::start_link() {
   expects_link_ = false;
   raised_ = false;
   handled_frames_ = std::exchange(frames_, {});
 }
 
-std::vector<PythonFrame> Episode::stack_before_handler() const {
+std::vector<PythonFrame> TracebackChain::stack_before_handler() const {
   if (handled_frames_.empty() || !is_library_file(handled_frames_[0].file)) return stack();
   // A handled exception's traceback starts at the function that caught it.
   const auto handler = std::find_if(frames_.begin(), frames_.end(), [&](const PythonFrame& frame) {
@@ -60,7 +55,7 @@ std::vector<PythonFrame> Episode::stack_before_handler() const {
   return joined;
 }
 
-void Episode::add_frame(PythonFrame frame) {
+void TracebackChain::add_frame(PythonFrame frame) {
   // Markdown takes "<module>" for a tag, which leaves no name.
   // Packages often log the failure of an optional import from their own top level.
   const bool in_script =
@@ -71,13 +66,13 @@ void Episode::add_frame(PythonFrame frame) {
   frames_.push_back(std::move(frame));
 }
 
-void Episode::add_exception(Clue exception) {
+void TracebackChain::add_exception(Clue exception) {
   const std::vector<PythonFrame> frames = stack();
-  if (const PythonFrame* frame = user_frame(frames)) exception.place = format_frame(*frame);
+  if (const PythonFrame* frame = user_frame(frames)) exception.frame = *frame;
   // A spawned child reads its work from its parent, and gets too little if the parent is gone.
   if (!frames.empty() && frames[0].function == "_main" &&
       frames[0].file.ends_with("multiprocessing/spawn.py") &&
-      scan::contains_any(exception.quote, {"data was truncated", "Ran out of input"})) {
+      contains_any(exception.quote, {"data was truncated", "Ran out of input"})) {
     exception.exception = ExceptionKind::vague;
   }
   if (links_.size() == kMaxLinks) links_.pop_back();
@@ -85,53 +80,54 @@ void Episode::add_exception(Clue exception) {
   raised_ = true;
 }
 
-void Episode::add_clue(Clue clue, bool in_headline) {
-  if (!reconsider_in(frames_, clue)) return;
+void TracebackChain::add_clue(Clue clue, bool in_headline, const Catalogue& catalogue) {
+  if (!reconsider_in(frames_, clue, catalogue)) return;
   Link& link = links_.back();
-  link.recognised |= in_headline && clue.force > Force::faint;
-  clue.place = link.exception.place;
+  link.recognised |= in_headline && clue.has(kSaysWhy);
+  clue.frame = link.exception.frame;
   if (link.clues.size() < kMaxCluesPerLink) link.clues.push_back(std::move(clue));
 }
 
-Standing Episode::standing() const {
-  if (from_top_) return Standing::fatal;
-  if (handled_) return Standing::handled;
+Handling TracebackChain::handling() const {
+  if (from_top_) return Handling::fatal;
+  if (handled_) return Handling::handled;
   // Without its header it was cut from a longer log, or torn by another rank's.
-  return has_header_ ? Standing::logged : Standing::fatal;
+  return has_header_ ? Handling::logged : Handling::fatal;
 }
 
-std::vector<Clue> Episode::conclude() && {
+std::vector<Clue> TracebackChain::conclude() && {
   const auto is_own_error = [](const Link& link) {
     return !link.recognised && link.exception.exception == ExceptionKind::clear;
   };
   std::vector<Clue> clues;
   const Link* shown = nullptr;  // the exception to report if no pattern says more
-  bool complained = false;
+  bool is_secondary = false;
   for (const Link& link : links_) {
-    // Whichever came first, a rank's own error or its complaint of a peer, brought on the other.
+    // Whichever came first, a rank's own error or one about a peer, brought on the other.
     const bool failed_before = shown && is_own_error(*shown);
     for (Clue clue : link.clues) {
-      if (failed_before && is_complaint(clue) && clue.force != Force::stop) continue;
-      complained |= is_complaint(clue) && link.recognised;
+      if (failed_before && clue.has(kConcernsPeer)) continue;
+      is_secondary |= (clue.has(kConcernsPeer) || clue.kind == ClueKind::stop) && link.recognised;
       clue.reraised = &link != &links_.back() && is_own_error(links_.back());
       // A script that does without an import may then fail in its other path.
-      if (clue.reraised && is_failed_import(clue) &&
-          !scan::contains_any(links_.back().exception.quote,
-                              {"mport", "nstall", "odule", "ackage", "load", "ibrar", "require"})) {
+      if (clue.reraised && clue.cause->is_failed_import &&
+          !scan::mentions_any(
+              links_.back().exception.quote,
+              {"import", "install", "module", "package", "load", "librar", "require"})) {
         continue;
       }
       clues.push_back(std::move(clue));
     }
-    if (link.recognised || complained) continue;
+    if (link.recognised || is_secondary) continue;
     if (!shown || link.exception.exception <= shown->exception.exception) shown = &link;
   }
-  const bool explained = std::any_of(clues.begin(), clues.end(),
-                                     [](const Clue& clue) { return clue.force > Force::faint; });
-  if (shown && (is_own_error(*shown) ? !complained : !explained)) {
+  const bool explained =
+      std::any_of(clues.begin(), clues.end(), [](const Clue& clue) { return clue.has(kSaysWhy); });
+  if (shown && (is_own_error(*shown) ? !is_secondary : !explained)) {
     clues.push_back(shown->exception);
   }
   for (Clue& clue : clues) {
-    clue.standing = standing();
+    clue.handling = handling();
     clue.from_top = from_top_ && !handled_;
   }
   return clues;

@@ -1,45 +1,10 @@
-#include <algorithm>
-
-#include "supervisor/diagnosis/catalogue/catalogue.h"
+// ddprun-causes(7) is made from the catalogue.
+#include "supervisor/diagnosis/report/cause_text.h"
 #include "supervisor/diagnosis/scan/scan.h"
+#include "tests/unit/diagnosis/samples.h"
 
 namespace ddprun {
 namespace {
-
-/// Breaks at spaces. The first line starts with `first`, the others with `indent`.
-std::string wrap(std::string_view text, std::string_view first, std::string_view indent,
-                 size_t width) {
-  std::string wrapped;
-  std::string line(first);
-  bool has_word = false;
-  while (!text.empty()) {
-    const std::string_view word = text.substr(0, text.find(' '));
-    text.remove_prefix(std::min(text.size(), word.size() + 1));
-    if (has_word && line.size() + 1 + word.size() > width) {
-      wrapped += line + "\n";
-      line = indent;
-    } else if (has_word) {
-      line += ' ';
-    }
-    line += word;
-    has_word = true;
-  }
-  return wrapped + line + "\n";
-}
-
-/// The first few phrases, as a reader would meet them.
-std::vector<std::string> sample_messages(const Cause& cause) {
-  constexpr size_t kShownMessages = 4;
-  std::vector<std::string> messages;
-  for (const Pattern& pattern : cause.patterns) {
-    if (messages.size() == kShownMessages || pattern.force == Force::background) continue;
-    std::string& message = messages.emplace_back();
-    for (const char c : pattern.phrase) {
-      if (c != '^' && c != '$') message += c == '#' ? "N" : c == '*' ? "..." : std::string(1, c);
-    }
-  }
-  return messages;
-}
 
 std::string roff_text(std::string_view text) {
   constexpr size_t kRoffWidth = 78;
@@ -68,27 +33,15 @@ std::string roff_entry(const Cause& cause) {
   if (!messages.empty()) entry += ".TP\n.B Looks like\n";
   for (const std::string& message : messages)
     entry += (&message == &messages[0] ? "" : ".br\n") + roff_text(message);
-  if (!cause.doubt.empty()) entry += ".TP\n.B If unconfirmed\n" + roff_text(cause.doubt);
+  if (!cause.alternative.empty())
+    entry += ".TP\n.B If unconfirmed\n" + roff_text(cause.alternative);
   for (const Fix& fix : cause.fixes) entry += ".TP\n.B Fix\n" + roff_text(fix.text);
   return entry;
 }
 
-}  // namespace
-
-std::string describe_cause(const Cause& cause) {
-  constexpr size_t kWidth = 96;
-  std::string text =
-      std::string(cause.id) + "\n" + wrap(cause.explanation, "  ", "  ", kWidth) + "\n";
-  for (const std::string& message : sample_messages(cause))
-    text += wrap(message, "  looks like: ", "    ", kWidth);
-  if (!cause.doubt.empty()) text += wrap(cause.doubt, "  if unconfirmed: ", "    ", kWidth);
-  for (const Fix& fix : cause.fixes) text += wrap(fix.text, "  help: ", "    ", kWidth);
-  return text;
-}
-
 std::string causes_manual() {
-  std::string page = R"(.\" Made from supervisor/diagnosis/causes/. To renew it, run
-.\" diagnosis_test with DDPRUN_UPDATE_MANUAL=1.
+  std::string page = R"(.\" Made from supervisor/diagnosis/catalogue/. To renew it, run
+.\" diagnosis_test with DDPRUN_REWRITE=1.
 .TH DDPRUN-CAUSES 7 2026-12-25 ddprun "ddprun manual"
 .SH NAME
 ddprun-causes \- why distributed jobs fail, and what to do
@@ -124,4 +77,11 @@ They have not been tried on GPU hardware.
   return page + ".SH SEE ALSO\n.BR ddprun (1),\n.BR ddprun-doctor (1),\n.BR ddprun-explain (1)\n";
 }
 
+TEST(Catalogue, TheManualIsUpToDate) {
+  const std::string page = "man/ddprun-causes.7";
+  if (std::getenv("DDPRUN_REWRITE")) std::ofstream(DDPRUN_SOURCE_DIR "/" + page) << causes_manual();
+  EXPECT_TRUE(read_source_file(page) == causes_manual()) << "run this test with DDPRUN_REWRITE=1";
+}
+
+}  // namespace
 }  // namespace ddprun

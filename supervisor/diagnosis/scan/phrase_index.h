@@ -53,13 +53,14 @@ struct Term {
   const Pattern* pattern = nullptr;
 };
 
-struct Vocabulary {
+/// Takes well under a millisecond to build, and a job that succeeds never needs one.
+struct PhraseIndex {
+  explicit PhraseIndex(const Catalogue& catalogue);
+
+  const Catalogue& catalogue;
   std::vector<Term> terms;  // by PhraseHit::phrase
   PhraseSet phrases;
 };
-
-/// Built on first use.
-const Vocabulary& vocabulary();
 
 /// The signal named, as "SIGBUS" or "Bus error", in the first `matched` bytes or just after; or 0.
 int signal_named(std::string_view text, size_t matched = 0);

@@ -1,9 +1,9 @@
-#include "supervisor/diagnosis/scan/vocabulary.h"
+#include "supervisor/diagnosis/scan/phrase_index.h"
 
 #include <algorithm>
+#include <csignal>
 
 #include "supervisor/base/text.h"
-#include "supervisor/diagnosis/model/signals.h"
 #include "supervisor/diagnosis/scan/scan.h"
 
 namespace ddprun {
@@ -86,52 +86,42 @@ std::vector<MarkerPhrases> marker_phrases() {
   };
 }
 
-Vocabulary build_vocabulary() {
-  std::vector<Term> terms;
-  std::vector<std::string_view> phrases;
+}  // namespace
+
+PhraseIndex::PhraseIndex(const Catalogue& catalogue) : catalogue(catalogue) {
   for (const MarkerPhrases& entry : marker_phrases()) {
     for (const std::string_view phrase : entry.phrases) {
       terms.push_back({entry.marker});
-      phrases.push_back(phrase);
+      phrases.add(phrase);
     }
   }
-  for (const CauseGroup& group : built_in_catalogue().groups()) {
-    for (const Cause& cause : group.causes) {
-      for (const Pattern& pattern : cause.patterns) {
-        terms.push_back({Marker::none, &cause, &pattern});
-        phrases.push_back(pattern.phrase);
-      }
+  for (const Cause* cause : catalogue.causes()) {
+    for (const Pattern& pattern : cause->patterns) {
+      terms.push_back({Marker::none, cause, &pattern});
+      phrases.add(pattern.phrase);
     }
   }
-  return {std::move(terms), PhraseSet(phrases)};
-}
-
-}  // namespace
-
-const Vocabulary& vocabulary() {
-  static const Vocabulary built = build_vocabulary();
-  return built;
 }
 
 int signal_named(std::string_view text, size_t matched) {
   constexpr size_t kReach = 48;
   constexpr std::pair<std::string_view, int> kDescriptions[] = {
-      {"Segmentation fault", kSigSegv},
-      {"Bus error", kSigBus},
-      {"Illegal instruction", kSigIll},
-      {"Floating point exception", kSigFpe},
-      {"Floating-point exception", kSigFpe},
-      {"Erroneous arithmetic", kSigFpe},
-      {"Access to an undefined", kSigBus},
-      {"Aborted", kSigAbrt},
-      {"Process abort", kSigAbrt},
-      {"Killed", kSigKill},
-      {"Terminated", kSigTerm},
-      {"Termination signal", kSigTerm},
-      {"Hangup", kSigHup}};
+      {"Segmentation fault", SIGSEGV},
+      {"Bus error", SIGBUS},
+      {"Illegal instruction", SIGILL},
+      {"Floating point exception", SIGFPE},
+      {"Floating-point exception", SIGFPE},
+      {"Erroneous arithmetic", SIGFPE},
+      {"Access to an undefined", SIGBUS},
+      {"Aborted", SIGABRT},
+      {"Process abort", SIGABRT},
+      {"Killed", SIGKILL},
+      {"Terminated", SIGTERM},
+      {"Termination signal", SIGTERM},
+      {"Hangup", SIGHUP}};
   text = text.substr(0, kReach + matched);
   for (const auto& [description, signal] : kDescriptions) {
-    if (scan::contains(text, description)) return signal;
+    if (contains(text, description)) return signal;
   }
   const size_t name = text.find("SIG");
   return name == scan::kNowhere ? 0

@@ -7,25 +7,25 @@
 namespace ddprun {
 
 /// Who printed a line, as far as its prefix tells.
-struct Speaker {
+struct Source {
   enum class Kind { unknown, rank, local_rank, pid, task };
 
   Kind kind = Kind::unknown;
   int number = 0;
 
-  auto operator<=>(const Speaker&) const = default;
+  auto operator<=>(const Source&) const = default;
 };
 
-struct Utterance {
-  Speaker speaker;
+struct LogLine {
+  Source source;
   std::string_view text;         // keeps its indentation
   bool from_torch_hook = false;  // had "[rankN]:", which PyTorch puts on uncaught exceptions
 };
 
 /// Strips quoting, timestamps and the prefixes of launchers and log collectors.
-Utterance strip_prefixes(std::string_view line);
+LogLine strip_prefixes(std::string_view line);
 
-/// Where another speaker's line starts in text that lost its newlines, or npos.
-size_t find_next_speaker(const Utterance& utterance);
+/// Where another source's line starts in text that lost its newlines, or npos.
+size_t find_next_source(const LogLine& log_line);
 
 }  // namespace ddprun

@@ -3,14 +3,14 @@
 
 #include <vector>
 
-#include "supervisor/diagnosis/scan/testimony.h"
+#include "supervisor/diagnosis/scan/clues.h"
 
 namespace ddprun {
 
-class Episode {
+class TracebackChain {
  public:
   /// `handled` is for a traceback that the line before it introduced as a warning.
-  Episode(bool has_header, bool handled) : has_header_(has_header), handled_(handled) {}
+  TracebackChain(bool has_header, bool handled) : has_header_(has_header), handled_(handled) {}
 
   /// The next traceback was raised from the last one.
   void expect_link() { expects_link_ = true; }
@@ -25,10 +25,10 @@ class Episode {
   void add_exception(Clue exception);
 
   /// `in_headline` if it is on the exception's own line, and so says what that exception is.
-  void add_clue(Clue clue, bool in_headline);
+  void add_clue(Clue clue, bool in_headline, const Catalogue& catalogue);
 
   bool awaits_exception() const { return !raised_; }
-  Standing standing() const;
+  Handling handling() const;
   bool has_frames() const { return !frames_.empty(); }
 
   /// Of the latest traceback, innermost first.

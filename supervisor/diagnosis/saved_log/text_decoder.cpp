@@ -1,0 +1,50 @@
+#include "supervisor/diagnosis/saved_log/text_decoder.h"
+
+#include <fmt/format.h>
+
+#include <boost/locale/encoding_utf.hpp>
+#include <utility>
+
+#include "supervisor/diagnosis/scan/scan.h"
+
+namespace ddprun {
+
+Result<std::string> TextDecoder::decode(std::string_view bytes) {
+  constexpr size_t kFirstBytes = 512;
+  pending_ += bytes;
+  if (!encoding_) {
+    if (pending_.size() < kFirstBytes && !bytes.empty()) return std::string();
+    std::string_view text = pending_;
+    encoding_ = scan::take(text, "\xff\xfe")   ? Encoding::utf16_little
+                : scan::take(text, "\xfe\xff") ? Encoding::utf16_big
+                                               : Encoding::utf8;
+    if (encoding_ == Encoding::utf8) {
+      scan::take(text, "\xef\xbb\xbf");
+      if (text.size() >= 4 && !text[0] == !text[2] && !text[1] == !text[3] &&
+          !text[0] != !text[1]) {
+        return Error{
+            fmt::format("it looks like UTF-16 without a byte-order mark; convert it with "
+                        "`iconv -f UTF-16{} -t UTF-8`",
+                        text[0] ? "LE" : "BE")};
+      }
+      const std::string_view start = text.substr(0, kFirstBytes);
+      binary_ = std::ranges::count_if(start, [](unsigned char byte) {
+                  return byte < '\a' || (byte > '\r' && byte < ' ' && byte != '\x1b');
+                }) > std::ssize(start) / 20;
+    }
+    pending_.erase(0, pending_.size() - text.size());
+  }
+  if (encoding_ == Encoding::utf8) return std::exchange(pending_, "");
+
+  const size_t high = encoding_ == Encoding::utf16_little ? 1 : 0;
+  const auto byte = [&](size_t at) { return static_cast<unsigned char>(pending_[at]); };
+  std::u16string units;
+  for (size_t i = 0; i + 1 < pending_.size(); i += 2)
+    units += byte(i + high) << 8 | byte(i + 1 - high);
+  // The first half of a surrogate pair waits for the second.
+  if (!units.empty() && (units.back() & 0xfc00) == 0xd800) units.pop_back();
+  pending_.erase(0, 2 * units.size());
+  return boost::locale::conv::utf_to_utf<char>(units);
+}
+
+}  // namespace ddprun
