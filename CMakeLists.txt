@@ -104,6 +104,9 @@ endfunction()
 file(CONFIGURE OUTPUT asio.cpp CONTENT "#include <boost/asio/impl/src.hpp>\n")
 add_library(asio STATIC ${PROJECT_BINARY_DIR}/asio.cpp)
 target_link_libraries(asio PUBLIC ddprun_common Threads::Threads)
+file(CONFIGURE OUTPUT asio_ssl.cpp CONTENT "#include <boost/asio/ssl/impl/src.hpp>\n")
+add_library(asio_ssl STATIC ${PROJECT_BINARY_DIR}/asio_ssl.cpp)
+target_link_libraries(asio_ssl PUBLIC asio OpenSSL::SSL)
 
 # Carries `input` inside the binary, as `std::string_view ddprun::name()`.
 function(embed_file module name input)
@@ -128,7 +131,7 @@ add_module(diagnosis supervisor/diagnosis PARTS model catalogue scan blame repor
 add_module(os supervisor/os USES base asio)
 add_module(supervisor supervisor PARTS output evidence USES diagnosis os)
 add_module(rendezvous rendezvous PARTS protocol coordinator member store)
-add_module(rendezvous_net rendezvous/net PARTS etcd USES rendezvous asio OpenSSL::SSL)
+add_module(rendezvous_net rendezvous/net PARTS etcd USES rendezvous asio_ssl)
 add_module(preflight launcher/preflight PARTS facts probes checks self_test
   USES diagnosis os ${CMAKE_DL_LIBS})
 add_module(launcher launcher PARTS spec ranks record job commands

@@ -13,6 +13,12 @@ foreach(module base diagnosis os supervisor rendezvous rendezvous_net preflight 
   endif()
 endforeach()
 
+# These also check what a user is told.
+foreach(test rendezvous_test rendezvous_net_test)
+  target_sources(${test} PRIVATE ${PROJECT_SOURCE_DIR}/launcher/job/rendezvous_words.cpp)
+  target_link_libraries(${test} os)
+endforeach()
+
 foreach(folder standins fuzz bench)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})

@@ -1,7 +1,10 @@
 #include "launcher/spec/rendezvous_options.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
-#include <cctype>
+#include <boost/algorithm/string/classification.hpp>
+#include <boost/algorithm/string/predicate.hpp>
 #include <cstdlib>
 #include <map>
 
@@ -17,7 +20,10 @@ constexpr size_t kMostEtcdEndpoints = 16;
 // Longer waits are cut to this, which still fits the protocol's 32 bits of milliseconds.
 constexpr double kLongestWaitSeconds = 4'000'000;
 
-std::string in_quotes(std::string_view text) { return "'" + std::string(text) + "'"; }
+template <typename... Values>
+Error refusal(fmt::format_string<Values...> text, Values&&... values) {
+  return {fmt::format(text, std::forward<Values>(values)...)};
+}
 
 /// The pairs of --rdzv-conf. Readers leave their target alone if the key is absent.
 class ConfKeys {
@@ -29,8 +35,8 @@ class ConfKeys {
       const std::string_view key = trim(pair.substr(0, equals));
       const std::string_view value = trim(pair.substr(std::min(equals + 1, pair.size())));
       if (key.empty() || value.empty()) {
-        error = Error{"--rdzv-conf takes KEY=VALUE pairs with commas between them, not " +
-                      in_quotes(pair)};
+        error =
+            refusal("--rdzv-conf takes KEY=VALUE pairs with commas between them, not '{}'", pair);
       }
       values_[std::string(key)] = value;
     }
@@ -57,26 +63,17 @@ class ConfKeys {
   }
 
   void read(const std::string& key, std::optional<bool>& target) {
-    auto text = find(key);
+    const auto text = find(key);
     if (!text) return;
-    for (char& letter : *text)
-      letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-    const auto among = [&](std::initializer_list<std::string_view> words) {
-      return std::ranges::find(words, *text) != words.end();
+    const auto among = [&](std::initializer_list<const char*> words) {
+      return std::ranges::any_of(words, [&](auto word) { return boost::iequals(*text, word); });
     };
-    if (among({"1", "true", "t", "yes", "y"})) {
-      target = true;
-    } else if (among({"0", "false", "f", "no", "n"})) {
-      target = false;
-    } else {
-      reject(key, "true or false");
-    }
+    target = among({"1", "true", "t", "yes", "y"});
+    if (!*target && !among({"0", "false", "f", "no", "n"})) reject(key, "true or false");
   }
 
   void reject(const std::string& key, const std::string& expected) {
-    if (error) return;
-    error =
-        Error{"--rdzv-conf: " + key + " must be " + expected + ", not " + in_quotes(*find(key))};
+    if (!error) error = refusal("--rdzv-conf: {} must be {}, not '{}'", key, expected, *find(key));
   }
 
   std::optional<Error> error;
@@ -119,14 +116,11 @@ Result<NodeRange> parse_node_range(std::string_view text) {
   const auto min = to_integer(parts.front());
   const auto max = to_integer(parts.back());
   if (parts.size() > 2 || !min || !max)
-    return Error{"--nnodes must be N or MIN:MAX, not " + in_quotes(text)};
-  if (*min < 1 || *min > *max) {
-    return Error{"--nnodes " + std::string(text) + ": MIN must be at least 1 and at most MAX"};
-  }
-  if (*min > rdzv::kMaxNodes) {
-    return Error{"--nnodes " + std::string(text) + ": a job has at most " +
-                 std::to_string(rdzv::kMaxNodes) + " nodes"};
-  }
+    return refusal("--nnodes must be N or MIN:MAX, not '{}'", text);
+  if (*min < 1 || *min > *max)
+    return refusal("--nnodes {}: MIN must be at least 1 and at most MAX", text);
+  if (*min > rdzv::kMaxNodes)
+    return refusal("--nnodes {}: a job has at most {} nodes", text, rdzv::kMaxNodes);
   return NodeRange{*min, std::min(*max, rdzv::kMaxNodes)};
 }
 
@@ -134,8 +128,10 @@ Result<Backend> parse_backend(std::string_view name) {
   if (name == "static") return Backend::fixed;
   if (name == "c10d") return Backend::c10d;
   if (name == "etcd" || name == "etcd-v2") return Backend::etcd;
-  return Error{"--rdzv-backend must be static, c10d, etcd or etcd-v2, not " + in_quotes(name) +
-               "; backends that are Python plug-ins are not supported"};
+  return refusal(
+      "--rdzv-backend must be static, c10d, etcd or etcd-v2, not '{}'; backends that are Python "
+      "plug-ins are not supported",
+      name);
 }
 
 Result<rdzv::Endpoint> parse_endpoint(std::string_view text, std::optional<uint16_t> default_port) {
@@ -148,17 +144,12 @@ Result<rdzv::Endpoint> parse_endpoint(std::string_view text, std::optional<uint1
     port = to_integer<uint16_t>(text.substr(colon + 1));
   }
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-  const bool valid_host = std::ranges::all_of(host, [](unsigned char c) {
-    return std::isalnum(c) != 0 ||
-           std::string_view("._-:%").find(static_cast<char>(c)) != std::string_view::npos;
-  });
+  const bool valid_host = boost::all(host, boost::is_alnum() || boost::is_any_of("._-:%"));
   if (host.empty() || !valid_host || host.ends_with(':') || host.size() > rdzv::kMaxNameBytes) {
-    return Error{"the address " + in_quotes(text) +
-                 " must be HOST:PORT, or [ADDRESS]:PORT for IPv6"};
+    return refusal("the address '{}' must be HOST:PORT, or [ADDRESS]:PORT for IPv6", text);
   }
   if (!port)
-    return Error{"the address " + in_quotes(text) +
-                 " needs a port from 0 to 65535, as in HOST:29500"};
+    return refusal("the address '{}' needs a port from 0 to 65535, as in HOST:29500", text);
   return rdzv::Endpoint{std::string(host), *port};
 }
 
@@ -173,8 +164,7 @@ std::optional<Error> apply_etcd_endpoints(std::string_view text, rdzv::Config& c
     config.endpoints.push_back(*endpoint);
   }
   if (config.endpoints.size() <= kMostEtcdEndpoints) return std::nullopt;
-  return Error{"--rdzv-endpoint takes at most " + std::to_string(kMostEtcdEndpoints) +
-               " etcd servers"};
+  return refusal("--rdzv-endpoint takes at most {} etcd servers", kMostEtcdEndpoints);
 }
 
 std::optional<Error> apply_rendezvous_conf(std::string_view text, rdzv::Config& config) {

@@ -7,6 +7,7 @@
 #include "launcher/spec/slurm_step.h"
 #include "rendezvous/protocol/names.h"
 #include "supervisor/base/strings.h"
+#include "supervisor/base/text.h"
 #include "supervisor/os/random.h"
 
 namespace ddprun {
@@ -58,8 +59,8 @@ void share_out_ranks(const SlurmStep& step, const RendezvousFlags& flags, Rendez
   if (!divides && step.local_task == 0) {
     plan.findings.push_back(
         {.id = "slurm-tasks-share-gpus",
-         .summary = "srun started " + rdzv::counted(tasks_here, "task") + " for this node's " +
-                    rdzv::counted(step.visible_gpus, "GPU") + ", and each starts one rank",
+         .summary = "srun started " + counted(tasks_here, "task") + " for this node's " +
+                    counted(step.visible_gpus, "GPU") + ", and each starts one rank",
          .fixes = {"use srun --ntasks-per-node=1, or as many tasks per node as it has GPUs"},
          .host = plan.config.host_name});
   }
@@ -82,8 +83,7 @@ std::optional<Error> follow_slurm(const SlurmStep& step, const RendezvousFlags& 
     config.min_nodes = config.max_nodes = tasks;
   }
   if (config.min_nodes > tasks) {
-    return Error{"--nnodes " + *flags.nnodes + " asks for more than the " +
-                 rdzv::counted(tasks, "task") +
+    return Error{"--nnodes " + *flags.nnodes + " asks for more than the " + counted(tasks, "task") +
                  " that srun started, and no address is given for others"};
   }
   // Spares and a changing size need dynamic rendezvous, in which node 0 still coordinates.

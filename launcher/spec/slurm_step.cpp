@@ -1,11 +1,14 @@
 #include "launcher/spec/slurm_step.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <numeric>
 
 #include "rendezvous/protocol/config.h"
 #include "rendezvous/protocol/names.h"
 #include "supervisor/base/strings.h"
+#include "supervisor/base/text.h"
 
 namespace ddprun {
 namespace {
@@ -32,9 +35,7 @@ std::optional<std::vector<std::string>> expand_ranges(std::string_view ranges) {
     if (ends.size() > 2 || !first || !last || *first > *last) return std::nullopt;
     if (numbers.size() + (*last - *first) >= rdzv::kMaxNodes) return std::nullopt;
     for (uint64_t number = *first; number <= *last; ++number) {
-      std::string text = std::to_string(number);
-      text.insert(0, ends.front().size() - std::min(ends.front().size(), text.size()), '0');
-      numbers.push_back(std::move(text));
+      numbers.push_back(fmt::format("{:0{}}", number, ends.front().size()));
     }
   }
   return numbers;
@@ -150,7 +151,7 @@ Result<SlurmStep> read_slurm_step(const Environment& environment) {
   if (tasks->size() != nodes->size() || node < 0 || node >= std::ssize(*nodes) || local < 0 ||
       local >= (*tasks)[node]) {
     return Error{"SLURM_NODEID, SLURM_LOCALID and SLURM_STEP_TASKS_PER_NODE do not fit the " +
-                 rdzv::counted(nodes->size(), "node") + " of SLURM_STEP_NODELIST"};
+                 counted(nodes->size(), "node") + " of SLURM_STEP_NODELIST"};
   }
   SlurmStep step{.name = "slurm-" + variable("JOB_ID") + "." + variable("STEP_ID"),
                  .nodes = std::move(*nodes),

@@ -22,8 +22,8 @@ inline constexpr LinkId kOwnLink = 0;
 ///
 /// `saving` and `deciding` wait for etcd and pass at once without it; `opening` waits for node 0's
 /// store. Losing a chosen node before `running` returns to `gathering`. In `running` the first
-/// reason to stop is sent to all, and the phase lasts until every seat has a result or has lost
-/// its node. Nodes without a seat are spares.
+/// reason to stop is sent to all, and the phase lasts until every slot has a result or has lost
+/// its node. Nodes without a slot are spares.
 ///
 /// A coordinator that takes over resumes from the record, with every node disconnected. It does
 /// not know who was told to start, so it stops that round.
@@ -45,15 +45,11 @@ class Coordinator {
   };
   /// Something that is not a member was turned away before it could say hello.
   struct Stranger {
-    Problem problem;
+    Note why;
     std::string run_id;  // if it showed one
   };
-  /// The job cannot go on.
-  struct GiveUp {
-    Problem problem;
-  };
   struct Tick {};
-  using Event = std::variant<Received, Closed, Decide, Saved, Stranger, GiveUp, Tick>;
+  using Event = std::variant<Received, Closed, Decide, Saved, Stranger, msg::Abort, Tick>;
 
   struct Send {
     std::vector<LinkId> links;
@@ -97,12 +93,12 @@ class Coordinator {
     uint64_t arrival = 0;
     bool ready = false;
     std::string facts;
-    std::optional<size_t> seat;
+    std::optional<size_t> slot;
     bool survivor = false;  // it ran the last round, so the next one waits for it
     bool leaving = false;
   };
 
-  struct Seat {
+  struct Slot {
     NodeId node = 0;
     std::string host;
     Assignment assignment;
@@ -125,28 +121,27 @@ class Coordinator {
   void tick();
   void send(const Node& node, Message message);
   void broadcast(Message message);
-  void say(std::string text);
-  void end_with(Message last_word);
+  void say(Note note);
+  void fail_job(Note what, std::vector<Note> evidence = {});
+  void end_with(Message final_message);
   void refuse(Node& node, msg::Refusal refusal);
   void spread_refusal();
   bool durable() const { return config_.backend == Backend::etcd; }
   bool in_round() const { return phase_ >= Phase::running && phase_ <= Phase::deciding; }
-
-  // coordinator_nodes.cpp
   void greet(LinkId link, msg::Hello hello);
   void answer_probe(LinkId link, const msg::Hello& hello);
   void admit(LinkId link, msg::Hello hello);
   void catch_up(Node& node);
-  void turn_away(LinkId link, const msg::Hello& hello, const Problem& problem);
-  void note_stranger(const Problem& problem, bool certainly_ours);
-  std::map<LinkId, msg::Hello> take_rivals(const Node& node);
-  void reject_rivals(const Node& node);
+  void turn_away(LinkId link, const msg::Hello& hello, const Note& why);
+  void note_stranger(const Note& why, bool certainly_ours);
+  std::map<LinkId, msg::Hello> take_contenders(const Node& node);
+  void reject_contenders(const Node& node);
   void unlink(LinkId link);
-  void drop(NodeId id, const std::string& how);
-  void say_farewell(Node& node);
+  void drop(NodeId id, const Note& how);
+  void on_node_leaving(Node& node);
   void check_liveness();
   void report_silences();
-  void forgive(Duration lateness);
+  void extend_deadlines(Duration lateness);
   void count(const Node& node, int sign);
   msg::Welcome welcome() const;
   template <typename Change>
@@ -156,26 +151,24 @@ class Coordinator {
     count(node, +1);
   }
 
-  // coordinator_gathering.cpp
+  // coordinator_rounds.cpp
   void begin_gathering();
   void mark_ready(Node& node, msg::Ready ready);
   void consider_starting();
-  bool pay_for_shortage();
-  void seat_nodes();
-  void unseat_nodes();
+  bool charge_restart();
+  void fill_slots();
+  void clear_slots();
   void open_store();
   msg::OpenStore store_order() const;
   void start_round(const msg::StoreOpened& store);
   void tell_spare(const Node& node);
-  std::string attendance() const;
+  std::vector<Note> attendance() const;
   void give_up_gathering();
-
-  // coordinator_round.cpp
-  Seat* open_seat(const Node& node, int round);
+  Slot* open_slot(const Node& node, int round);
   void halt(Stop stop);
   void tell_running_nodes(const Stop& stop);
-  void finish_seat(Node& node, msg::Finish finish);
-  void vacate(Seat& seat);
+  void finish_slot(Node& node, msg::Finish finish);
+  void vacate(Slot& slot);
   void consider_round();
   void settle();
   void decide(Decide decision);
@@ -199,17 +192,17 @@ class Coordinator {
   std::unordered_map<LinkId, NodeId> links_;
   std::unordered_map<int, NodeId> rank_holders_;  // static rendezvous only
   /// Newcomers whose node rank is taken, held until its holder proves to be alive or is lost.
-  std::map<LinkId, msg::Hello> rivals_;
+  std::map<LinkId, msg::Hello> contenders_;
   Tally tally_;
   uint64_t arrivals_ = 0;
-  std::vector<Problem> strangers_;
-  std::vector<std::string> recent_losses_;
+  std::vector<Note> strangers_;
+  std::vector<Note> recent_losses_;
   std::vector<std::string> gone_quiet_;  // not yet reported, like the next
   std::vector<std::string> answering_again_;
   Instant silences_reported_{};
-  bool shortage_paid_ = false;
+  bool restart_charged_ = false;
 
-  std::vector<Seat> seats_;
+  std::vector<Slot> slots_;
   std::vector<FactsGroup> facts_;
   size_t unfinished_ = 0;
   size_t silent_ = 0;
@@ -217,7 +210,7 @@ class Coordinator {
   bool stall_relayed_ = false;
   bool unconfirmed_ = false;  // an inherited round, which may still be running out of our sight
   msg::RoundOver decision_;
-  std::optional<Message> last_word_;
+  std::optional<Message> final_message_;
 
   Instant next_heartbeat_ = kNever;
   Instant next_liveness_check_ = kNever;
@@ -226,7 +219,7 @@ class Coordinator {
   Instant phase_deadline_ = kNever;
   Instant last_call_ = kNever;
   Instant grow_at_ = kNever;
-  Instant patience_ends_ = kNever;  // after a takeover, for the spares to find us
+  Instant spares_due_ = kNever;  // after a takeover, for the spares to find us
 };
 
 }  // namespace ddprun::rdzv

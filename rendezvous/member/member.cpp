@@ -1,17 +1,22 @@
-// The launcher's stages.
 #include "rendezvous/member/member.h"
 
 #include <algorithm>
 #include <utility>
 
 #include "rendezvous/protocol/names.h"
-#include "rendezvous/protocol/overloaded.h"
 
 namespace ddprun::rdzv {
 namespace {
 
 constexpr Duration kMemberStall = std::chrono::seconds(1);
 constexpr Duration kFirstOutageRemark = std::chrono::seconds(5);
+constexpr Duration kShortestRedial{10};
+constexpr Duration kLongestRedial{500};
+constexpr Duration kLongestRedialUnderWay{200};
+constexpr Duration kBetweenBypasses = std::chrono::seconds(2);
+constexpr Duration kRefusalPatience = std::chrono::seconds(10);
+constexpr Duration kRemarkAfterLoss = std::chrono::seconds(5);
+constexpr Duration kLongestBetweenRemarks = std::chrono::seconds(60);
 
 }  // namespace
 
@@ -24,7 +29,7 @@ Member::Member(Config config, NodeId id, std::vector<std::string> interfaces, In
       redial_at_(now),
       next_remark_(now + kFirstOutageRemark) {
   if (interfaces_.size() > kMaxInterfaces) interfaces_.resize(kMaxInterfaces);
-  if (!config_.endpoints.empty()) outage_.target = to_text(config_.endpoints.front());
+  if (!config_.endpoints.empty()) outage_.host = to_text(config_.endpoints.front());
 }
 
 msg::Hello Member::hello() const {
@@ -76,15 +81,15 @@ std::vector<Member::Effect> Member::step(Event event, Instant now) {
                  },
                  [&](msg::Finish& e) { finish(std::move(e)); },
                  [&](msg::Line& e) {
-                   if (e.text.size() > kMaxLineBytes) e.text.resize(kMaxLineBytes);
-                   link_ == LinkState::up ? send(std::move(e)) : notify(Say{std::move(e.text)});
+                   if (e.note.detail.size() > kMaxLineBytes) e.note.detail.resize(kMaxLineBytes);
+                   link_ == LinkState::up ? send(std::move(e)) : notify(Say{std::move(e.note)});
                  },
                  [&](msg::Stalled& e) { report_stall(std::move(e.clients)); },
                  [&](msg::StoreOpened& e) { send(*(store_ = std::move(e))); },
                  [&](Linked& e) { on_linked(std::move(e)); },
                  [&](Outage& e) { on_outage(std::move(e)); },
                  [&](Received& e) { receive(std::move(e.message)); },
-                 [&](GiveUp& e) { end(Failed{std::move(e.problem)}); },
+                 [&](Failed& e) { end(std::move(e)); },
                  [&](Close&) { end(std::nullopt); },
                  [](Tick&) {},
              },
@@ -113,15 +118,16 @@ void Member::finish(msg::Finish finish) {
 void Member::report_stall(std::vector<Endpoint> clients) {
   if (clients.size() <= kMaxWaitingClients) return send(msg::Stalled{round_, std::move(clients)});
   // A rank that was left off the list would be named as absent.
-  send(msg::Line{counted(clients.size(), "client") + " are waiting in the ranks' store, some for " +
-                 to_text(config_.timeouts.store_stall)});
+  send(msg::Line{{.topic = Topic::many_waiting,
+                  .count = std::ssize(clients),
+                  .span = config_.timeouts.store_stall}});
 }
 
 void Member::receive(Message message) {
   if (link_ == LinkState::abandoned) return;
   heard_ = now_;
   if (std::exchange(warned_, false)) {
-    notify(Say{"the coordinator on " + coordinator_host_ + " is answering again"});
+    notify(Say{{Topic::coordinator_answering, coordinator_host_}});
   }
   std::visit(Overloaded{
                  [&](msg::Welcome& m) { on_welcome(m); },
@@ -143,13 +149,12 @@ void Member::receive(Message message) {
                  [&](msg::Dropped& m) {
                    dropped_because_ = std::move(m.reason);
                    if (!in_round_) return;
-                   notify(Say{"the job gave this node up, as " + dropped_because_ +
-                              "; trying to join again"});
+                   notify(Say{{.topic = Topic::given_up, .parts = {*dropped_because_}}});
                    end_round({.next = Decided::Next::resize});
                  },
                  [&](msg::Abort& m) { end(Failed{std::move(m.problem)}); },
                  [&](msg::Refusal& m) { end(Refused{std::move(m.payload)}); },
-                 [&](msg::Line& m) { notify(Say{std::move(m.text)}); },
+                 [&](msg::Line& m) { notify(Say{std::move(m.note)}); },
                  [&](msg::Stalled& m) {
                    if (stage_ != Stage::running || m.round != round_) return;
                    StoreStalled stalled;
@@ -168,7 +173,7 @@ void Member::start(msg::Start start) {
   round_ = start.round;
   in_round_ = true;
   stopping_ = told_of_loss_ = silent_ = false;
-  dropped_because_.clear();
+  dropped_because_.reset();
   std::string& address = start.started.assignment.master_addr;
   if (address.empty() && !config_.endpoints.empty()) address = config_.endpoints.front().host;
   notify(std::move(start.started));
@@ -224,5 +229,144 @@ void Member::send(Message message) {
 }
 
 void Member::notify(Notice notice) { effects_.emplace_back(std::move(notice)); }
+
+Instant Member::deadline() const {
+  if (link_ == LinkState::abandoned) return kNever;
+  if (link_ == LinkState::up) {
+    if (own_process_) return kNever;
+    if (!warned_) return heard_ + config_.timeouts.silence_warning;
+    return std::min(heard_ + config_.timeouts.silence_limit, redial_at_);
+  }
+  return std::min(
+      {outage_deadline(), next_remark_, link_ == LinkState::down ? redial_at_ : kNever});
+}
+
+Instant Member::outage_deadline() const {
+  if (expects_reconnect()) return outage_since_ + config_.timeouts.reconnect;
+  const Instant timeout = outage_since_ + config_.timeouts.join;
+  return refusal_ ? std::min(timeout, refused_at_ + kRefusalPatience) : timeout;
+}
+
+void Member::on_linked(Linked linked) {
+  if (link_ != LinkState::dialling && link_ != LinkState::up) return;
+  // A bypass leaves the link up, and with it what remains of the silence limit.
+  if (link_ == LinkState::dialling) link_ = LinkState::greeting;
+  awaits_welcome_ = true;
+  own_process_ = linked.own_process;
+  own_address_ = std::move(linked.own_address);
+  outage_ = {Topic::no_answer, std::move(linked.target)};
+  effects_.emplace_back(Send{hello()});
+}
+
+void Member::on_welcome(const msg::Welcome& welcome) {
+  if (welcome.under_way) job_ = welcome.job;
+  const bool linked = link_ == LinkState::greeting || link_ == LinkState::up;
+  if (!linked || !std::exchange(awaits_welcome_, false)) return;
+  link_ = LinkState::up;
+  if (std::exchange(seeking_, false)) notify(Say{{Topic::new_coordinator, welcome.host}});
+  predecessor_dead_ = false;
+  redial_delay_ = {};
+  coordinator_host_ = welcome.host;
+  // The coordinator sends the heartbeats, so its limits are the ones that fit them.
+  config_.timeouts.silence_warning = welcome.silence_warning;
+  config_.timeouts.silence_limit = welcome.silence_limit;
+  repeat_standing_messages();
+}
+
+void Member::on_outage(Outage outage) {
+  if (link_ == LinkState::abandoned || link_ == LinkState::down) return;
+  if (link_ == LinkState::up) {
+    outage_since_ = now_;
+    next_remark_ = now_ + kRemarkAfterLoss;
+    warned_ = false;
+  }
+  link_ = LinkState::down;
+  outage_ = std::move(outage);
+  // The id spreads out nodes that were started in the same instant.
+  redial_at_ = now_ + redial_delay_ - redial_delay_ * static_cast<int>(id_ % 64) / 256;
+  redial_delay_ = std::clamp(2 * redial_delay_, kShortestRedial,
+                             job_ != 0 ? kLongestRedialUnderWay : kLongestRedial);
+}
+
+void Member::watch_silence() {
+  const Timeouts& timeouts = config_.timeouts;
+  if (now_ >= heard_ + timeouts.silence_limit) {
+    return lose_coordinator({.topic = Topic::no_word, .limit = timeouts.silence_limit});
+  }
+  if (!std::exchange(warned_, true)) {
+    notify(Say{{.topic = Topic::coordinator_quiet,
+                .host = coordinator_host_,
+                .span = timeouts.silence_warning,
+                .limit = timeouts.silence_limit}});
+  }
+  // A firewall may have forgotten the connection. And after a cut, TCP can take as long again as
+  // the cut lasted to try once more.
+  redial_at_ = now_ + kBetweenBypasses;
+  effects_.emplace_back(SeekBypass{});
+}
+
+void Member::watch_link() {
+  if (link_ == LinkState::up && now_ >= deadline()) watch_silence();
+  if (link_ == LinkState::up || link_ == LinkState::abandoned) return;
+  if (now_ >= outage_deadline()) {
+    if (refusal_) return end(Refused{std::move(refusal_->payload)});
+    if (!expects_reconnect()) return time_out();
+    predecessor_dead_ = outage_.topic == Topic::refused;
+    lose_coordinator({.topic = Topic::disconnected, .limit = config_.timeouts.reconnect});
+    if (link_ == LinkState::abandoned) return;
+  }
+  if (now_ >= next_remark_) {
+    next_remark_ =
+        now_ + std::clamp(2 * (now_ - outage_since_), kRemarkAfterLoss, kLongestBetweenRemarks);
+    Note waiting{.topic = Topic::waiting_for_coordinator,
+                 .limit = outage_deadline() - now_,
+                 .parts = {outage_}};
+    add_waiting_hint(config_, waiting.parts);
+    notify(Say{std::move(waiting)});
+  }
+  if (link_ == LinkState::down && now_ >= redial_at_) {
+    link_ = LinkState::dialling;
+    effects_.emplace_back(Dial{expects_reconnect(), predecessor_dead_});
+  }
+}
+
+void Member::time_out() {
+  if (outage_.topic == Topic::refused && config_.backend == Backend::fixed)
+    outage_.topic = Topic::refused_by_node_0;
+  Problem problem{
+      {.topic = Topic::coordinator_timeout, .limit = config_.timeouts.join, .parts = {outage_}}};
+  add_waiting_hint(config_, problem.evidence);
+  end(Failed{std::move(problem)});
+}
+
+void Member::lose_coordinator(const Note& how) {
+  const Note loss = coordinator_lost(coordinator_host_, how);
+  if (job_ != 0 && config_.backend != Backend::etcd) {
+    if (!dropped_because_) return end(Failed{{loss}});
+    const Note dropped{
+        .topic = Topic::node_lost, .host = config_.host_name, .parts = {*dropped_because_}};
+    return end(Failed{{dropped, {{Topic::coordinator_was_gone, coordinator_host_}}}});
+  }
+  notify(Say{{.topic = Topic::seeking_coordinator, .parts = {loss}}});
+  hang_up();
+  seeking_ = job_ != 0;
+  warned_ = false;
+  outage_since_ = redial_at_ = now_;
+  next_remark_ = now_ + kRemarkAfterLoss;
+  stop_ranks({.why = Stop::Why::node_lost});
+}
+
+void Member::hang_up() {
+  if (link_ != LinkState::down) effects_.emplace_back(HangUp{});
+  link_ = LinkState::down;
+}
+
+void Member::abandon_link() {
+  if (link_ == LinkState::abandoned) return;
+  if (link_ == LinkState::up || link_ == LinkState::greeting)
+    effects_.emplace_back(Send{msg::Bye{}});
+  hang_up();
+  link_ = LinkState::abandoned;
+}
 
 }  // namespace ddprun::rdzv

@@ -6,7 +6,6 @@
 #include <variant>
 #include <vector>
 
-#include "rendezvous/protocol/problems.h"
 #include "rendezvous/protocol/protocol.h"
 
 namespace ddprun::rdzv {
@@ -33,19 +32,15 @@ class Member {
   struct Received {
     Message message;
   };
-  /// No coordinator will ever have this node.
-  struct GiveUp {
-    Problem problem;
-  };
   struct Close {};
   struct Tick {};
   /// A bare message is the launcher's own word; its round is filled in here. `Outage` answers
-  /// `Dial`, or ends a link.
+  /// `Dial`, or ends a link. `Failed` means that no coordinator will ever have this node.
   using Event =
       std::variant<Join, msg::Refusal, msg::Fail, msg::Silent, msg::Finish, msg::Line, msg::Stalled,
-                   msg::StoreOpened, Linked, Outage, Received, GiveUp, Close, Tick>;
+                   msg::StoreOpened, Linked, Outage, Received, Failed, Close, Tick>;
 
-  /// Answer with `Linked`, `Outage` or `GiveUp`.
+  /// Answer with `Linked`, `Outage` or `Failed`.
   struct Dial {
     bool same_coordinator = false;
     bool predecessor_dead = false;  // the last coordinator's port refused connections
@@ -76,7 +71,6 @@ class Member {
   enum class Stage { idle, ready, refusing, running, finished, over };
   enum class LinkState { down, dialling, greeting, up, abandoned };
 
-  // member.cpp
   void join(const std::string& facts);
   void finish(msg::Finish finish);
   void report_stall(std::vector<Endpoint> clients);
@@ -90,13 +84,13 @@ class Member {
   void send(Message message);
   void notify(Notice notice);
 
-  // member_link.cpp
   void on_linked(Linked linked);
   void on_welcome(const msg::Welcome& welcome);
   void on_outage(Outage outage);
   void watch_link();
   void watch_silence();
-  void lose_coordinator(const std::string& how);
+  void time_out();
+  void lose_coordinator(const Note& how);
   void hang_up();
   void abandon_link();
   bool expects_reconnect() const { return job_ != 0 && !seeking_; }
@@ -122,7 +116,7 @@ class Member {
   std::optional<msg::Finish> result_;
   std::optional<msg::StoreOpened> store_;
   std::optional<Decided> decision_;  // held until the launcher can take it
-  std::string dropped_because_;
+  std::optional<Note> dropped_because_;
 
   LinkState link_ = LinkState::down;
   bool own_process_ = false;
@@ -132,7 +126,7 @@ class Member {
   bool awaits_welcome_ = false;
   std::string own_address_;
   std::string coordinator_host_;
-  Outage outage_;
+  Outage outage_{Topic::no_answer};
   Instant outage_since_;
   Instant heard_{};
   Instant redial_at_;

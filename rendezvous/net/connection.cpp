@@ -1,12 +1,9 @@
 #include "rendezvous/net/connection.h"
 
-#include <netinet/tcp.h>
+#include <fcntl.h>
 #include <sched.h>
-#include <sys/socket.h>
-#include <sys/uio.h>
 
 #include <array>
-#include <cerrno>
 #include <chrono>
 #include <utility>
 
@@ -27,10 +24,10 @@ std::chrono::steady_clock::time_point last_read_at;
 
 /// Waking from sleep costs more than serving a request. So while one peer alone keeps sending,
 /// as a rank does that fetches every other rank's key, look for its next bytes a moment longer.
-ssize_t receive_bytes(int socket, bool linger) {
+size_t receive_bytes(Tcp::socket& socket, bool linger, ErrorCode& error) {
   while (true) {
-    const ssize_t count = ::recv(socket, read_buffer.data(), read_buffer.size(), 0);
-    if (count >= 0 || errno != EAGAIN || !linger) return count;
+    const size_t count = socket.read_some(asio::buffer(read_buffer), error);
+    if (error != asio::error::would_block || !linger) return count;
     linger = std::chrono::steady_clock::now() - last_read_at < kReadLinger;
     ::sched_yield();
   }
@@ -45,24 +42,25 @@ bool note_read(int socket) {
 
 }  // namespace
 
-Connection::Connection(Loop& loop, int socket)
-    : socket_(loop, socket), remote_(Address::remote_end(socket)) {
-  const int on = 1;
-  ::setsockopt(socket_.fd(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+Connection::Connection(Tcp::socket socket) : socket_(std::move(socket)) {
+  ErrorCode ignored;  // the first read finds a broken connection
+  local_ = socket_.local_endpoint(ignored);
+  remote_ = socket_.remote_endpoint(ignored);
+  socket_.set_option(Tcp::no_delay(true), ignored);
+  socket_.non_blocking(true, ignored);
+  ::fcntl(socket_.native_handle(), F_SETFD, FD_CLOEXEC);
   ++open_connections;
 }
 
 Connection::~Connection() {
   // The peer sees the end even while a forked child holds a copy of the socket.
-  ::shutdown(socket_.fd(), SHUT_WR);
+  ::shutdown(socket_.native_handle(), SHUT_WR);
   --open_connections;
 }
 
 size_t Connection::count() { return open_connections; }
 
 bool Connection::congested() const { return unsent_bytes_ > kCongestedBytes; }
-
-Address Connection::local() const { return Address::local_end(socket_.fd()); }
 
 // Inside a callback, which holds one reference itself.
 bool Connection::abandoned() const { return weak_from_this().use_count() == 1; }
@@ -72,27 +70,33 @@ void Connection::read(Handlers handlers) {
   await_input();
 }
 
+void Connection::await(Tcp::socket::wait_type what, void (Connection::*then)()) {
+  socket_.async_wait(what,
+                     while_alive(weak_from_this(), [this, then](ErrorCode) { (this->*then)(); }));
+}
+
 void Connection::await_input() {
   if (awaiting_input_ || closed_ || paused()) return;
   awaiting_input_ = true;
-  socket_.when_readable([this] { on_readable(); });
+  await(Tcp::socket::wait_read, &Connection::on_readable);
 }
 
 void Connection::on_readable() {
   const auto self = shared_from_this();
   bool busy = false;
   for (int turn = 0; turn < kReadsPerTurn && !paused(); ++turn) {
-    const ssize_t count = receive_bytes(socket_.fd(), busy);
-    if (count < 0 && (errno == EAGAIN || errno == EINTR)) break;
-    if (count <= 0) {
+    ErrorCode error;
+    const size_t count = receive_bytes(socket_, busy, error);
+    if (error == asio::error::would_block) break;
+    if (error) {
       closed_ = true;
       const auto handlers = handlers_;
       return handlers->on_closed();
     }
-    offer({read_buffer.data(), static_cast<size_t>(count)});
+    offer({read_buffer.data(), count});
     if (abandoned()) return;
-    busy = note_read(socket_.fd());
-    if (!busy && static_cast<size_t>(count) < read_buffer.size()) break;
+    busy = note_read(socket_.native_handle());
+    if (!busy && count < read_buffer.size()) break;
   }
   awaiting_input_ = false;
   await_input();
@@ -145,23 +149,20 @@ void Connection::finish_sending() {
 void Connection::flush() {
   if (awaiting_room_) return;
   while (!output_.empty()) {
-    std::array<iovec, 16> pieces;
-    msghdr message{.msg_iov = pieces.data()};
-    for (const Chunk& chunk : output_) {
-      const auto bytes = chunk.bytes().substr(message.msg_iovlen == 0 ? sent_of_first_ : 0);
-      pieces[message.msg_iovlen++] = {const_cast<char*>(bytes.data()), bytes.size()};
-      if (message.msg_iovlen == pieces.size()) break;
+    std::array<asio::const_buffer, 16> pieces;
+    auto chunk = output_.begin();
+    for (size_t i = 0; i < pieces.size() && chunk != output_.end(); ++i, ++chunk) {
+      pieces[i] = asio::buffer(chunk->bytes().substr(i == 0 ? sent_of_first_ : 0));
     }
-    const ssize_t count = ::sendmsg(socket_.fd(), &message, MSG_NOSIGNAL);
-    if (count < 0 && (errno == EAGAIN || errno == EINTR)) {
-      awaiting_room_ = true;
-      return socket_.when_writable([this] { on_writable(); });
-    }
+    ErrorCode error;
+    const size_t count = socket_.write_some(pieces, error);
+    awaiting_room_ = error == asio::error::would_block;
+    if (awaiting_room_) return await(Tcp::socket::wait_write, &Connection::on_writable);
     // After an error the reader still gets what has arrived, and then the end.
-    if (count < 0) ::shutdown(socket_.fd(), SHUT_RDWR);
-    discard_sent(count < 0 ? unsent_bytes_ : static_cast<size_t>(count));
+    if (error) ::shutdown(socket_.native_handle(), SHUT_RDWR);
+    discard_sent(error ? unsent_bytes_ : count);
   }
-  if (finishing_) ::shutdown(socket_.fd(), SHUT_WR);
+  if (finishing_) ::shutdown(socket_.native_handle(), SHUT_WR);
 }
 
 void Connection::discard_sent(size_t count) {

@@ -23,7 +23,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     bool pause_when_congested = false;
   };
 
-  Connection(Loop& loop, int socket);
+  explicit Connection(Tcp::socket socket);
   ~Connection();
 
   /// How many exist in this process.
@@ -44,7 +44,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   size_t unsent_bytes() const { return unsent_bytes_; }
   bool congested() const;
   const Address& remote() const { return remote_; }
-  Address local() const;
+  const Address& local() const { return local_; }
+  /// For an owner that does its own reading and writing.
+  Tcp::socket& socket() { return socket_; }
 
  private:
   /// Either bytes of its own or a share of someone else's.
@@ -54,6 +56,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     std::string_view bytes() const { return shared ? *shared : own; }
   };
 
+  void await(Tcp::socket::wait_type what, void (Connection::*then)());
   void await_input();
   void on_readable();
   void offer(std::string_view bytes);
@@ -62,7 +65,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   bool paused() const { return handlers_->pause_when_congested && congested(); }
   bool abandoned() const;
 
-  Descriptor socket_;
+  Tcp::socket socket_;
+  Address local_;
   Address remote_;
   std::shared_ptr<const Handlers> handlers_;
   std::string unused_input_;

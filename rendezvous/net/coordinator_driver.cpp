@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "rendezvous/protocol/overloaded.h"
 #include "rendezvous/protocol/wire.h"
 
 namespace ddprun::rdzv {
@@ -15,8 +14,7 @@ CoordinatorDriver::CoordinatorDriver(Loop& loop, const Config& config, NodeId se
       config_(config),
       farewells_(farewells),
       handlers_(std::move(handlers)),
-      coordinator_(config, self, clock_now(), std::move(takeover)),
-      timer_(loop) {}
+      coordinator_(config, self, clock_now(), std::move(takeover)) {}
 
 void CoordinatorDriver::accept(ConnectionPtr connection) {
   const LinkId id = ++last_link_;
@@ -30,15 +28,15 @@ void CoordinatorDriver::accept(ConnectionPtr connection) {
 void CoordinatorDriver::on_message(LinkId id, Message message) {
   if (auto* hello = std::get_if<msg::Hello>(&message)) {
     const Connection& connection = links_.at(id)->connection();
-    hello->seen_from = connection.remote().host();
-    hello->reached_at = connection.local().host();
+    hello->seen_from = host_of(connection.remote());
+    hello->reached_at = host_of(connection.local());
   }
   feed(Coordinator::Received{id, std::move(message)});
 }
 
 void CoordinatorDriver::on_end(LinkId id, const Link::End& end) {
   links_.erase(id);
-  if (end.why == Link::End::Why::mismatch) return feed(Coordinator::Stranger{end.problem});
+  if (end.why == Link::End::Why::mismatch) return feed(Coordinator::Stranger{end.mismatch});
   feed(Coordinator::Closed{id});
 }
 
@@ -52,12 +50,7 @@ void CoordinatorDriver::feed(Coordinator::Event event) {
     for (auto& effect : effects) perform(effect);
   }
   stepping_ = false;
-  if (const Instant due = coordinator_.deadline(); std::exchange(timer_due_, due) != due) {
-    timer_.at(due, [this] {
-      timer_due_ = kNever;
-      feed(Coordinator::Tick{});
-    });
-  }
+  timer_ = call_at(loop_, coordinator_.deadline(), [this] { feed(Coordinator::Tick{}); });
   if (done()) handlers_.on_done();
 }
 

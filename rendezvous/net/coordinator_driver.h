@@ -44,7 +44,6 @@ class CoordinatorDriver {
   std::deque<Coordinator::Event> events_;
   bool stepping_ = false;
   Timer timer_;
-  Instant timer_due_ = kNever;
 };
 
 }  // namespace ddprun::rdzv

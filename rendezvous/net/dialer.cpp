@@ -1,8 +1,7 @@
 #include "rendezvous/net/dialer.h"
 
 #include <algorithm>
-#include <cerrno>
-#include <cstring>
+#include <system_error>
 #include <utility>
 
 #include "rendezvous/protocol/names.h"
@@ -10,84 +9,117 @@
 namespace ddprun::rdzv {
 namespace {
 
-constexpr Duration kConnectLimit = std::chrono::seconds(4);  // three SYNs
-
-/// Dialling a closed port of this machine can pick that very port as the source.
-bool connected_to_itself(int socket) {
-  const Address local = Address::local_end(socket);
-  const Address remote = Address::remote_end(socket);
-  return local.port() == remote.port() && local.host() == remote.host();
-}
+constexpr Duration kConnectLimit = std::chrono::seconds(4);    // three SYNs
+constexpr Duration kLookupLifetime = std::chrono::seconds(1);  // spares the name server
+// Short enough that the first remark can blame the name server, and that etcd's lease is renewed.
+constexpr Duration kLookupPatience = std::chrono::seconds(3);
 
 }  // namespace
 
 void Dialer::cancel() {
-  timer_.cancel();
-  resolver_.cancel();
+  timer_.reset();
+  on_resolved_ = nullptr;
   connecting_.reset();
 }
 
-void Dialer::resolve(const std::string& host, Resolver::OnResolved on_resolved) {
+void Dialer::resolve(const Endpoint& endpoint, OnResolved on_resolved) {
   cancel();
-  resolver_.resolve(host, std::move(on_resolved));
+  asked_ = endpoint;
+  on_resolved_ = std::move(on_resolved);
+  Name& name = names_[endpoint.host];
+  if (const auto address = parse_address(endpoint.host)) {
+    name.addresses = {*address};
+  } else if (endpoint.host == "localhost") {
+    name.addresses = {*parse_address("127.0.0.1"), *parse_address("::1")};
+  } else if (!name.lookup && clock_now() >= name.due) {
+    look_up(endpoint.host, name);
+  }
+  answer_at(name.lookup ? name.due : clock_now());
+}
+
+void Dialer::look_up(const std::string& host, Name& name) try {
+  name.due = clock_now() + kLookupPatience;
+  name.lookup.emplace(loop_, [this, host, &name] {
+    Loop unused;  // the real one may be gone before the answer comes
+    ErrorCode error;
+    const auto results = Tcp::resolver(unused).resolve(host, "", error);
+    // The address that connects becomes MASTER_ADDR, which scripts put into "tcp://ADDR:PORT"
+    // without the brackets that IPv6 would need.
+    std::vector<Address> found;
+    for (const Tcp family : {Tcp::v4(), Tcp::v6()}) {
+      std::copy_if(results.begin(), results.end(), std::back_inserter(found),
+                   [&](const Address& a) { return a.protocol() == family; });
+    }
+    return [this, host, &name, error, found] {
+      name.lookup.reset();
+      if (error != asio::error::host_not_found_try_again) name.addresses = found;
+      name.error = error.message();
+      name.due = clock_now() + kLookupLifetime;
+      if (on_resolved_ && asked_.host == host) answer_at(clock_now());
+    };
+  });
+} catch (const std::system_error& error) {
+  name.error = error.what();
+}
+
+void Dialer::answer_at(Instant when) {
+  timer_ = call_at(loop_, when, [this] {
+    const Name& name = names_[asked_.host];
+    std::vector<Address> addresses = name.addresses;
+    for (Address& address : addresses) address.port(asked_.port);
+    const Topic why = name.lookup ? Topic::name_server_silent : Topic::unresolvable;
+    std::exchange(on_resolved_, nullptr)(std::move(addresses), {why, to_text(asked_), name.error});
+  });
 }
 
 void Dialer::connect(const Endpoint& endpoint, OnConnected on_connected) {
   on_connected_ = std::move(on_connected);
-  resolve(endpoint.host,
-          [this, endpoint](const std::vector<Address>& addresses, const std::string& error) {
-            outage_ = {Outage::Kind::unresolvable, to_text(endpoint), error};
-            untried_.assign(addresses.rbegin(), addresses.rend());
-            for (Address& address : untried_) address.set_port(endpoint.port);
-            // An address that swallows packets would cost seconds on every request to etcd.
-            const auto known = std::ranges::find(untried_, last_reached_, &Address::host);
-            if (known != untried_.end()) std::rotate(known, known + 1, untried_.end());
-            try_next_address();
-          });
+  resolve(endpoint, [this](std::vector<Address> addresses, Outage outage) {
+    outage_ = std::move(outage);
+    untried_ = std::move(addresses);
+    // An address that swallows packets would cost seconds on every request to etcd.
+    const auto known = std::ranges::find(untried_, last_reached_);
+    if (known != untried_.end()) std::rotate(untried_.begin(), known, known + 1);
+    try_next_address();
+  });
 }
 
 void Dialer::connect(const Address& address, OnConnected on_connected) {
   cancel();
   on_connected_ = std::move(on_connected);
-  outage_ = {Outage::Kind::unreachable, to_text(Endpoint{address.host(), address.port()})};
+  outage_ = {Topic::unreachable, to_text({host_of(address), address.port()})};
   untried_ = {address};
-  timer_.soon([this] { try_next_address(); });
+  try_next_address();
 }
 
 void Dialer::try_next_address() {
   if (untried_.empty()) return std::exchange(on_connected_, nullptr)(nullptr, outage_);
-  const Address address = untried_.back();
-  untried_.pop_back();
-  const int fd = ::socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-  if (fd < 0) return on_connect_result(errno);
+  connecting_ = std::make_shared<Tcp::socket>(loop_);
+  ErrorCode ignored;  // connecting reports it
+  connecting_->open(untried_.front().protocol(), ignored);
   // Or the source port would be barred to a listener for a minute after we close.
-  const int on = 1;
-  ::setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
-  const int error = ::connect(fd, &address.any, address.size) == 0 ? 0 : errno;
-  connecting_.emplace(loop_, fd);
-  if (error != EINPROGRESS) return on_connect_result(error);
-  timer_.after(kConnectLimit, [this] { on_connect_result(ETIMEDOUT); });
-  connecting_->when_writable([this] {
-    int result = 0;
-    socklen_t size = sizeof(result);
-    const bool known = ::getsockopt(connecting_->fd(), SOL_SOCKET, SO_ERROR, &result, &size) == 0;
-    on_connect_result(known ? result : errno);
-  });
+  connecting_->set_option(Tcp::socket::reuse_address(true), ignored);
+  connecting_->async_connect(
+      untried_.front(),
+      while_alive(connecting_, std::bind_front(&Dialer::on_connect_result, this)));
+  timer_ = call_after(loop_, kConnectLimit, [this] { on_connect_result(asio::error::timed_out); });
 }
 
-void Dialer::on_connect_result(int error) {
-  if (error == 0 && connected_to_itself(connecting_->fd())) error = ECONNREFUSED;
-  const int fd = error == 0 ? connecting_->release() : -1;
+void Dialer::on_connect_result(ErrorCode error) {
+  auto connection = error ? nullptr : std::make_shared<Connection>(std::move(*connecting_));
   cancel();
-  if (error == 0) {
-    last_reached_ = Address::remote_end(fd).host();
-    return std::exchange(on_connected_, nullptr)(std::make_shared<Connection>(loop_, fd), outage_);
+  // Dialling a closed port of this machine can pick that very port as the source.
+  if (connection && connection->local() != connection->remote()) {
+    last_reached_ = untried_.front();
+    return std::exchange(on_connected_, nullptr)(std::move(connection), outage_);
   }
   // A refusal shows that the host is there, which says more than trouble with its other addresses.
-  if (outage_.kind != Outage::Kind::refused) {
-    outage_.kind = error == ECONNREFUSED ? Outage::Kind::refused : Outage::Kind::unreachable;
-    outage_.detail = std::strerror(error);
+  if (outage_.topic != Topic::refused) {
+    const bool refused = connection || error == asio::error::connection_refused;
+    outage_ = {refused ? Topic::refused : Topic::unreachable, outage_.host, error.message()};
   }
+  connection.reset();
+  untried_.erase(untried_.begin());
   try_next_address();
 }
 

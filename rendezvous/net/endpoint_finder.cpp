@@ -1,8 +1,6 @@
 #include <algorithm>
-#include <cerrno>
 #include <utility>
 
-#include "rendezvous/net/dialer.h"
 #include "rendezvous/net/finder.h"
 #include "rendezvous/net/store_host.h"
 #include "rendezvous/protocol/names.h"
@@ -17,7 +15,7 @@ constexpr int kMostProbes = 30;
 bool is_this_machine(const std::vector<Address>& addresses) {
   const std::vector<std::string> own = interface_addresses();
   return std::ranges::any_of(addresses, [&](const Address& address) {
-    const std::string host = address.host();
+    const std::string host = host_of(address);
     return is_loopback(host) || host == "0.0.0.0" || host == "::" ||
            std::ranges::find(own, host) != own.end();
   });
@@ -25,50 +23,38 @@ bool is_this_machine(const std::vector<Address>& addresses) {
 
 class EndpointFinder : public Finder {
  public:
-  EndpointFinder(Loop& loop, const Config& config, Handlers handlers)
-      : loop_(loop), config_(config), handlers_(std::move(handlers)), dialer_(loop), timer_(loop) {}
+  using Finder::Finder;
 
-  void find(const Member::Dial& dial, const msg::Hello& self) override {
-    self_ = self;
+  void find(const Member::Dial&) override {
     if (config_.endpoints.empty()) return handlers_.on_hosting({});
-    if (dial.same_coordinator && coordinator_) {
-      return dialer_.connect(*coordinator_, [this](ConnectionPtr connection, Outage outage) {
-        on_dialled(std::move(connection), std::move(outage));
-      });
-    }
     if (config_.backend == Backend::fixed) return config_.node_rank == 0 ? must_host() : connect();
     if (config_.is_host) return *config_.is_host ? must_host() : connect();
     if (host() == config_.host_name || is_loopback(host())) return try_to_host();
-    dialer_.resolve(host(),
-                    [this](const std::vector<Address>& addresses, const std::string& error) {
-                      if (!addresses.empty()) return host_or_connect(addresses);
-                      // A pod's full name may enter DNS only after the pod has started.
-                      if (host().starts_with(config_.host_name + ".")) return try_to_host();
-                      handlers_.on_outage({Outage::Kind::unresolvable, to_text(endpoint()), error});
-                    });
+    dialer_.resolve(endpoint(), [this](const std::vector<Address>& addresses, Outage outage) {
+      if (!addresses.empty()) return host_or_connect(addresses);
+      // A pod's full name may enter DNS only after the pod has started.
+      if (host().starts_with(config_.host_name + ".")) return try_to_host();
+      handlers_.on_dialled(nullptr, std::move(outage));
+    });
   }
 
   void cancel() override {
     dialer_.cancel();
-    timer_.cancel();
+    timer_.reset();
     probe_.reset();
   }
 
-  std::optional<Problem> on_link_end(const Link::End& end, bool was_open) override {
-    if (was_open || self_.job != 0) return std::nullopt;
-    if (config_.endpoints.size() > 1 && end.why != Link::End::Why::mismatch) {
+  std::optional<Problem> on_handshake_failed(const Link::End& end) override {
+    if (config_.endpoints.size() > 1) {
       next_port();
       return std::nullopt;
     }
-    if (end.why == Link::End::Why::mismatch) return end.problem;
-    if (end.why == Link::End::Why::torch_store) return torchrun_peer(to_text(endpoint()));
+    if (end.why == Link::End::Why::torch_store)
+      return Problem{{Topic::torchrun_peer, to_text(endpoint())}};
     const bool foreign =
         end.why == Link::End::Why::not_ddprun || end.why == Link::End::Why::other_step;
-    if (foreign && port_is_busy_here_) return cannot_listen(endpoint().port, EADDRINUSE);
-    return std::nullopt;
+    return foreign ? busy_port_ : std::nullopt;
   }
-
-  uint16_t port() const override { return listener_ ? listener_->port() : 0; }
 
  private:
   const Endpoint& endpoint() const { return config_.endpoints[port_index_]; }
@@ -80,29 +66,26 @@ class EndpointFinder : public Finder {
     return port_index_ != 0;
   }
 
-  /// Returns errno.
-  int listen() {
+  std::optional<Problem> listen() {
+    std::optional<Problem> problem;
     for (const Endpoint& candidate : config_.endpoints) {
-      listener_ =
-          Listener::open(loop_, listening_address(config_), candidate.port, handlers_.visitors);
-      if (listener_) return 0;
+      problem = listener_.open(listening_address(config_), candidate.port);
+      if (!problem) break;
     }
-    return errno;
+    return problem;
   }
 
   void must_host() {
-    const int error = listen();
+    const auto problem = listen();
     const bool may_have_twin =
         config_.backend == Backend::fixed && config_.max_nodes > 1 && config_.endpoints.size() == 1;
-    if (error == 0) {
+    if (!problem) {
       if (may_have_twin && !is_loopback(host()) && host() != config_.host_name) look_for_twin();
       return handlers_.on_hosting({});
     }
-    const auto give_up = [this, error] {
-      handlers_.on_give_up(cannot_listen(endpoint().port, error));
-    };
-    if (error != EADDRINUSE || !may_have_twin) return give_up();
-    timer_.after(kBusyPortPatience, give_up);
+    const auto give_up = [this, problem] { handlers_.on_give_up(*problem); };
+    if (problem->what.topic != Topic::port_in_use || !may_have_twin) return give_up();
+    timer_ = call_after(loop_, kBusyPortPatience, give_up);
     probe({"127.0.0.1", endpoint().port}, [give_up](bool) { give_up(); });
   }
 
@@ -111,37 +94,31 @@ class EndpointFinder : public Finder {
     if (!std::exchange(tried_elsewhere_, true)) return connect();
     // Behind a NAT our name may stand for an address that no interface has, and torchrun hosts
     // there. This comes last because a node's own name often does not resolve, and slowly.
-    dialer_.resolve(
-        config_.host_name, [this, addresses](const std::vector<Address>& own, const std::string&) {
-          const auto shared =
-              std::ranges::find_first_of(addresses, own, {}, &Address::host, &Address::host);
-          shared != addresses.end() ? try_to_host() : connect();
-        });
+    dialer_.resolve({config_.host_name, endpoint().port},
+                    [this, addresses](const std::vector<Address>& own, const Outage&) {
+                      std::ranges::find_first_of(addresses, own) != addresses.end() ? try_to_host()
+                                                                                    : connect();
+                    });
   }
 
   /// Several launchers on one machine may have the same command line; the first one hosts.
   void try_to_host() {
-    const int error = listen();
+    const auto problem = listen();
     // A one-node job has no need of the port.
-    if (error == 0 || config_.max_nodes == 1) return handlers_.on_hosting({});
-    if (error != EADDRINUSE) return handlers_.on_give_up(cannot_listen(endpoint().port, error));
-    port_is_busy_here_ = true;
+    if (!problem || config_.max_nodes == 1) return handlers_.on_hosting({});
+    if (problem->what.topic != Topic::port_in_use) return handlers_.on_give_up(*problem);
+    busy_port_ = problem;
     connect();
   }
 
   void connect() {
     dialer_.connect(endpoint(), [this](ConnectionPtr connection, Outage outage) {
-      const bool refused = !connection && outage.kind == Outage::Kind::refused;
+      const bool refused = !connection && outage.topic == Topic::refused;
       if (refused && next_port()) return connect();
-      if (refused) outage.target = to_text(endpoint());
-      on_dialled(std::move(connection), std::move(outage));
+      if (refused) outage.host = to_text(endpoint());
+      if (connection) coordinator_ = connection->remote();
+      handlers_.on_dialled(std::move(connection), std::move(outage));
     });
-  }
-
-  void on_dialled(ConnectionPtr connection, Outage outage) {
-    if (!connection) return handlers_.on_outage(std::move(outage));
-    coordinator_ = connection->remote();
-    handlers_.on_connected(std::move(connection), std::move(outage.target));
   }
 
   /// Two nodes that both think they are node 0 would otherwise wait for each other in silence.
@@ -149,7 +126,7 @@ class EndpointFinder : public Finder {
   void look_for_twin() {
     probe(endpoint(), [this](bool answered) {
       if (!answered && ++probes_ < kMostProbes)
-        timer_.after(kProbeInterval, [this] { look_for_twin(); });
+        timer_ = call_after(loop_, kProbeInterval, [this] { look_for_twin(); });
     });
   }
 
@@ -171,17 +148,9 @@ class EndpointFinder : public Finder {
     });
   }
 
-  Loop& loop_;
-  const Config& config_;
-  Handlers handlers_;
-  Dialer dialer_;
-  Timer timer_;
-  msg::Hello self_;
   size_t port_index_ = 0;
-  bool port_is_busy_here_ = false;
+  std::optional<Problem> busy_port_;  // of this machine, which is at the endpoint
   bool tried_elsewhere_ = false;
-  std::optional<Address> coordinator_;
-  std::unique_ptr<Listener> listener_;
   std::shared_ptr<Link> probe_;
   int probes_ = 0;
 };

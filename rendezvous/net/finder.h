@@ -6,6 +6,7 @@
 
 #include "rendezvous/coordinator/coordinator.h"
 #include "rendezvous/member/member.h"
+#include "rendezvous/net/dialer.h"
 #include "rendezvous/net/link.h"
 #include "rendezvous/net/listener.h"
 
@@ -14,12 +15,12 @@ namespace ddprun::rdzv {
 /// Finds out who coordinates: this launcher, or one to connect to.
 class Finder {
  public:
-  /// Each `find` ends in one of the first five, possibly before it returns. The last three can
+  /// Each `dial` ends in one of the first four, possibly before it returns. The last three can
   /// also come later, to a launcher that coordinates.
   struct Handlers {
     std::function<void(std::optional<Coordinator::Takeover>)> on_hosting;
-    std::function<void(ConnectionPtr, std::string target)> on_connected;
-    std::function<void(Outage)> on_outage;
+    /// Without a connection, the outage says why there is none.
+    Dialer::OnConnected on_dialled;
     /// The job ended while this node was out of touch.
     std::function<void(Decided)> on_verdict;
     std::function<void(Problem)> on_give_up;
@@ -30,18 +31,42 @@ class Finder {
     Listener::Handlers visitors;
   };
 
+  Finder(Loop& loop, const Config& config, Handlers handlers)
+      : loop_(loop),
+        config_(config),
+        handlers_(std::move(handlers)),
+        dialer_(loop),
+        listener_(loop, handlers_.visitors) {}
   virtual ~Finder() = default;
 
-  virtual void find(const Member::Dial& dial, const msg::Hello& self) = 0;
+  void dial(const Member::Dial& dial, const msg::Hello& self) {
+    self_ = self;
+    // With no look-up and no etcd, whose absence must not turn a brief break into a lost job.
+    if (!dial.same_coordinator || !coordinator_) return find(dial);
+    dialer_.connect(*coordinator_, handlers_.on_dialled);
+  }
   virtual void cancel() = 0;
-  /// The connection that was handed over has ended. A problem means that trying again is useless.
-  virtual std::optional<Problem> on_link_end(const Link::End& end, bool was_open) = 0;
+  /// Why a connection that was handed over did not open. A problem means that trying again is
+  /// useless.
+  virtual std::optional<Problem> on_handshake_failed(const Link::End&) { return std::nullopt; }
   /// 0 unless this launcher coordinates on a port.
-  virtual uint16_t port() const = 0;
+  uint16_t port() const { return listener_.port(); }
 
   virtual void save(const Coordinator::Save&) {}
   /// Stops coordinating. `done` may be called before it returns.
   virtual void resign(const std::function<void()>& done) { done(); }
+
+ protected:
+  virtual void find(const Member::Dial& dial) = 0;
+
+  Loop& loop_;
+  const Config& config_;
+  Handlers handlers_;
+  Dialer dialer_;
+  Listener listener_;
+  Timer timer_;
+  msg::Hello self_;
+  std::optional<Address> coordinator_;  // where one was last reached
 };
 
 /// For static and c10d rendezvous, where the node at the endpoint coordinates.

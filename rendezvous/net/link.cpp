@@ -6,9 +6,7 @@
 #include <random>
 #include <utility>
 
-#include "rendezvous/net/etcd/tls.h"
 #include "rendezvous/protocol/names.h"
-#include "rendezvous/protocol/problems.h"
 #include "rendezvous/protocol/wire.h"
 
 namespace ddprun::rdzv {
@@ -38,28 +36,24 @@ std::string random_nonce() {
 
 /// Set only where the port was derived from the step, and so may be another step's.
 std::string step_tag(const Config& config) {
-  std::string tag(kStepTagBytes, '\0');
-  if (config.backend != Backend::etcd && config.endpoints.size() > 1) {
-    const uint64_t hash = stable_hash(config.scheduler_step);
-    for (size_t i = 0; i < tag.size(); ++i) tag[i] = static_cast<char>(hash >> (8 * i));
-  }
-  return tag;
+  const bool derived = config.backend != Backend::etcd && config.endpoints.size() > 1;
+  return little_endian(derived ? stable_hash(config.scheduler_step) : 0, kStepTagBytes);
 }
 
 }  // namespace
 
 Link::Link(Loop& loop, ConnectionPtr connection, Side side, const Config& config, Handlers handlers)
-    : connection_(std::move(connection)),
+    : loop_(loop),
+      connection_(std::move(connection)),
       side_(side),
       config_(config),
       handlers_(std::move(handlers)),
-      own_nonce_(config.token.empty() ? std::string(kNonceBytes, '\0') : random_nonce()),
-      deadline_(loop) {
+      own_nonce_(config.token.empty() ? std::string(kNonceBytes, '\0') : random_nonce()) {
   connection_->read({.on_data = [this](std::string_view bytes) { return on_data(bytes); },
-                     .on_closed = [this] { end(End::Why::closed); }});
+                     .on_closed = [this] { end({End::Why::closed}); }});
   const bool among_ports = side == Side::member && config.endpoints.size() > 1;
-  deadline_.after(among_ports ? kHandshakeLimitAmongPorts : kHandshakeLimit,
-                  [this] { end(End::Why::no_answer); });
+  deadline_ = call_after(loop_, among_ports ? kHandshakeLimitAmongPorts : kHandshakeLimit,
+                         [this] { end({End::Why::no_answer}); });
   if (side == Side::member) connection_->send(std::string(kLauncherKnock) + card());
 }
 
@@ -75,7 +69,8 @@ std::string Link::proof(Side prover) const {
       side_ == Side::member ? own_nonce_ + peer_nonce_ : peer_nonce_ + own_nonce_;
   const std::string text =
       (prover == Side::member ? "ddprun member" : "ddprun coordinator") + nonces;
-  prepare_openssl();
+  // Reading OpenSSL's configuration file could block the loop, and a digest needs none of it.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG, nullptr);
   unsigned char digest[EVP_MAX_MD_SIZE];
   if (HMAC(EVP_sha256(), config_.token.data(), static_cast<int>(config_.token.size()),
            reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest,
@@ -96,24 +91,21 @@ size_t Link::read_card(std::string_view bytes) {
   if (bytes.size() < opening.size()) return 0;
   if (!bytes.starts_with(opening)) {
     const bool echo = bytes == kLauncherKnock.substr(kLauncherKnock.size() - 4);
-    return end(echo ? End::Why::torch_store : End::Why::not_ddprun);
+    return end({echo ? End::Why::torch_store : End::Why::not_ddprun});
   }
   if (bytes.size() < opening.size() + kCardBytes) return 0;
   const std::string_view theirs = bytes.substr(opening.size(), kCardBytes);
   if (side_ == Side::coordinator) connection_->send(std::string(kCoordinatorAnswer) + card());
 
-  if (theirs.substr(2, kStepTagBytes) != step_tag(config_)) return end(End::Why::other_step);
+  if (theirs.substr(2, kStepTagBytes) != step_tag(config_)) return end({End::Why::other_step});
   if (const auto version = static_cast<uint8_t>(theirs[0]); version != kProtocolVersion) {
-    return end_in_mismatch("speaks version " + std::to_string(version) +
-                               " of ddprun's protocol, and " + config_.host_name + " version " +
-                               std::to_string(kProtocolVersion),
-                           "install the same release of ddprun on every node");
+    return end_in_mismatch({.topic = Topic::version_differs,
+                            .theirs = std::to_string(version),
+                            .ours = std::to_string(kProtocolVersion)});
   }
   if ((theirs[1] != 0) == config_.token.empty()) {
-    return end_in_mismatch(config_.token.empty()
-                               ? "has DDPRUN_TOKEN set, and " + config_.host_name + " has not"
-                               : "has no DDPRUN_TOKEN, and " + config_.host_name + " has one",
-                           "set the same DDPRUN_TOKEN on every node, or on none");
+    return end_in_mismatch(
+        {config_.token.empty() ? Topic::token_only_there : Topic::token_only_here});
   }
   peer_nonce_ = theirs.substr(2 + kStepTagBytes);
   state_ = State::proof;
@@ -132,10 +124,7 @@ size_t Link::read_proof(std::string_view bytes) {
   if (side_ == Side::coordinator) {
     connection_->send(valid ? proof(Side::coordinator) : std::string(kProofBytes, '\0'));
   }
-  if (!valid) {
-    return end_in_mismatch("has a different DDPRUN_TOKEN from " + config_.host_name,
-                           "set the same DDPRUN_TOKEN on every node");
-  }
+  if (!valid) return end_in_mismatch({Topic::token_differs});
   open();
   return kProofBytes;
 }
@@ -143,7 +132,7 @@ size_t Link::read_proof(std::string_view bytes) {
 void Link::open() {
   // The coordinator's deadline runs on until the member has said hello.
   state_ = side_ == Side::member ? State::frames : State::first_frame;
-  if (side_ == Side::member) deadline_.cancel();
+  if (side_ == Side::member) deadline_.reset();
   if (handlers_.on_open) handlers_.on_open();
 }
 
@@ -152,14 +141,14 @@ size_t Link::read_frame(std::string_view bytes) {
   const size_t size = frame_body_size(bytes);
   size_t limit = side_ == Side::member ? kMostCoordinatorFrameBytes : kMostMemberFrameBytes;
   if (state_ == State::first_frame) limit = kMostFirstFrameBytes;
-  if (size > limit) return end(End::Why::not_ddprun);
+  if (size > limit) return end({End::Why::not_ddprun});
   if (bytes.size() < kFrameHeaderBytes + size) return 0;
   auto message = decode_frame_body(bytes.substr(kFrameHeaderBytes, size));
   const bool first = std::exchange(state_, State::frames) == State::first_frame;
   if (!message || first != std::holds_alternative<msg::Hello>(*message)) {
-    return end(End::Why::not_ddprun);
+    return end({End::Why::not_ddprun});
   }
-  if (first) deadline_.cancel();
+  if (first) deadline_.reset();
   handlers_.on_message(std::move(*message));
   return kFrameHeaderBytes + size;
 }
@@ -167,7 +156,7 @@ size_t Link::read_frame(std::string_view bytes) {
 void Link::send(std::shared_ptr<const std::string> frame) {
   if (!connection_) return;
   if (connection_->unsent_bytes() <= kMostUnsentBytes) return connection_->send(std::move(frame));
-  deadline_.soon([this] { end(End::Why::no_answer); });
+  deadline_ = call_after(loop_, {}, [this] { end({End::Why::no_answer}); });
 }
 
 void Link::send(const Message& message) {
@@ -175,16 +164,15 @@ void Link::send(const Message& message) {
 }
 
 ConnectionPtr Link::release() {
-  deadline_.cancel();
+  deadline_.reset();
   return std::move(connection_);
 }
 
-size_t Link::end(End::Why why) { return end(End{why}); }
-
-size_t Link::end_in_mismatch(const std::string& difference, const std::string& fix) {
-  const std::string peer = side_ == Side::member ? "the coordinator at " : "the launcher at ";
-  return end(
-      {End::Why::mismatch, mismatch(peer + connection_->remote().host() + " " + difference, fix)});
+size_t Link::end_in_mismatch(Note note) {
+  const Topic other_end = side_ == Side::member ? Topic::coordinator_at : Topic::launcher_at;
+  note.parts = {{other_end, host_of(connection_->remote())}};
+  note.peer = config_.host_name;
+  return end({End::Why::mismatch, std::move(note)});
 }
 
 size_t Link::end(const End& end) {
@@ -203,8 +191,7 @@ void Farewells::add(const ConnectionPtr& connection) {
   connection->read(
       {.on_data = [](std::string_view bytes) { return bytes.size(); }, .on_closed = done});
   connection->finish_sending();
-  Parting& parting = open_.try_emplace(connection.get(), loop_, connection).first->second;
-  parting.deadline.after(kPartingLimit, done);
+  open_[connection.get()] = {connection, call_after(loop_, kPartingLimit, done)};
 }
 
 }  // namespace ddprun::rdzv

@@ -32,7 +32,7 @@ class Link : public std::enable_shared_from_this<Link> {
       mismatch,    // version or token
     };
     Why why = Why::closed;
-    Problem problem;  // for `mismatch`
+    Note mismatch;
   };
 
   struct Handlers {
@@ -62,10 +62,10 @@ class Link : public std::enable_shared_from_this<Link> {
   std::string card() const;
   std::string proof(Side prover) const;
   void open();
-  size_t end(End::Why why);
-  size_t end_in_mismatch(const std::string& difference, const std::string& fix);
+  size_t end_in_mismatch(Note note);
   size_t end(const End& end);
 
+  Loop& loop_;
   ConnectionPtr connection_;
   Side side_;
   const Config& config_;
@@ -77,7 +77,7 @@ class Link : public std::enable_shared_from_this<Link> {
 };
 
 /// Keeps connections open until the peer has closed too. Closing with unread input would send a
-/// reset, which can make the peer lose our last words.
+/// reset, which can make the peer lose our last message.
 class Farewells {
  public:
   Farewells(Loop& loop, std::function<void()> on_empty)
@@ -88,8 +88,6 @@ class Farewells {
 
  private:
   struct Parting {
-    Parting(Loop& loop, ConnectionPtr connection)
-        : connection(std::move(connection)), deadline(loop) {}
     ConnectionPtr connection;
     Timer deadline;
   };

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "rendezvous/net/connection.h"
+#include "rendezvous/protocol/note.h"
 
 namespace ddprun::rdzv {
 
@@ -16,36 +17,33 @@ class Listener {
     /// These two take over reading, from the first byte. Unset, such peers are disconnected.
     std::function<void(ConnectionPtr)> on_launcher;
     std::function<void(ConnectionPtr)> on_store_client;
-    /// At most once: a line for the user about connections that cannot be accepted.
-    std::function<void(std::string)> on_complaint;
+    /// At most once: connections cannot be accepted.
+    std::function<void(Note)> on_complaint;
   };
 
-  /// `host` is a numeric address, or empty for every interface. Null with errno set on failure.
-  static std::unique_ptr<Listener> open(Loop& loop, const std::string& host, uint16_t port,
-                                        Handlers handlers);
+  Listener(Loop& loop, Handlers handlers) : loop_(loop), handlers_(std::move(handlers)) {}
 
-  Listener(Loop& loop, int socket, Handlers handlers);
-  uint16_t port() const { return port_; }
+  /// `host` is a numeric address, or empty for every interface. Returns why it failed.
+  std::optional<Problem> open(const std::string& host, uint16_t port);
+  void close();
+  /// 0 unless it is open.
+  uint16_t port() const { return acceptor_ ? acceptor_->local_endpoint().port() : 0; }
 
  private:
-  void accept_waiting();
-  void wait_for_room(int error);
-  void admit(int socket);
+  ErrorCode listen(const Address& address);
+  void accept();
+  void wait_for_room(ErrorCode error);
+  void admit(Tcp::socket socket);
   size_t route(uint64_t id, std::string_view opening);
 
   Loop& loop_;
-  Descriptor socket_;
   Handlers handlers_;
-  uint16_t port_;
-  size_t connection_limit_;
+  std::shared_ptr<Tcp::acceptor> acceptor_;
   Timer retry_;
   /// Oldest first. They have no deadline, as torch 1.x keeps a connection on which it never
   /// speaks, but they are the first to go when descriptors run short.
   std::map<uint64_t, ConnectionPtr> silent_;
   uint64_t accepted_ = 0;
 };
-
-/// A port that is free now, for a rank to bind. 0 with errno set on failure.
-uint16_t find_free_port();
 
 }  // namespace ddprun::rdzv

@@ -1,56 +1,63 @@
-// What this module needs of the event loop. Destroying one of these cancels its callback.
+// Asio runs a handler that is already queued even after its timer or socket is gone. Here,
+// destroying an object cancels its callback.
 #pragma once
 
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/steady_timer.hpp>
 #include <functional>
 #include <memory>
+#include <utility>
 
 #include "rendezvous/protocol/config.h"
 
-namespace boost::asio {
-class io_context;
-}
-
 namespace ddprun::rdzv {
 
-using Loop = boost::asio::io_context;
+namespace asio = boost::asio;
+using Loop = asio::io_context;
+using ErrorCode = boost::system::error_code;
 
-Instant clock_now();
+inline Instant clock_now() {
+  return std::chrono::floor<Duration>(std::chrono::steady_clock::now());
+}
 
-class Timer {
+/// A handler that does nothing once `object` has been destroyed.
+template <typename Handler>
+auto while_alive(std::weak_ptr<void> object, Handler handler) {
+  return [object = std::move(object), handler = std::move(handler)](auto&&... results) {
+    if (!object.expired()) handler(std::forward<decltype(results)>(results)...);
+  };
+}
+
+using Timer = std::shared_ptr<asio::steady_timer>;
+
+/// Calls back unless the timer is reset or replaced first. Null for `kNever`.
+[[nodiscard]] inline Timer call_at(Loop& loop, Instant when, std::function<void()> callback) {
+  if (when == kNever) return nullptr;
+  auto timer = std::make_shared<asio::steady_timer>(loop, when);
+  timer->async_wait(while_alive(timer, [call = std::move(callback)](ErrorCode) { call(); }));
+  return timer;
+}
+
+/// With no delay, on the loop's next turn.
+[[nodiscard]] inline Timer call_after(Loop& loop, Duration delay, std::function<void()> callback) {
+  return call_at(loop, clock_now() + delay, std::move(callback));
+}
+
+/// Runs what may block for good, such as a name look-up or a file read, on a thread that nobody
+/// waits for. Asio's resolver would hold up our exit for as long as a name server stays silent.
+class BlockingCall {
  public:
-  explicit Timer(Loop& loop);
-  ~Timer();
+  using Callback = std::function<void()>;
 
-  /// Replaces what was set before. `kNever` only cancels.
-  void at(Instant when, std::function<void()> callback);
-  void after(Duration delay, std::function<void()> callback);
-  /// On the loop's next turn.
-  void soon(std::function<void()> callback);
-  void cancel();
-  bool armed() const;
+  /// `work` may outlive its owner, so it holds its inputs by value. The callback that it returns
+  /// runs on the loop. Throws `std::system_error` if no thread can be started.
+  BlockingCall(Loop& loop, std::function<Callback()> work);
+  ~BlockingCall();
+  BlockingCall(const BlockingCall&) = delete;
 
  private:
-  struct State;
-  std::shared_ptr<State> state_;
-};
-
-/// Owns a non-blocking descriptor. Sockets are made with system calls, not by Asio, which would
-/// leave them open across exec.
-class Descriptor {
- public:
-  Descriptor(Loop& loop, int fd);
-  ~Descriptor();
-
-  int fd() const;
-  /// Gives up ownership.
-  int release();
-  /// Each calls back once, also on an error or a hang-up.
-  void when_readable(std::function<void()> callback);
-  void when_writable(std::function<void()> callback);
-
- private:
-  struct State;
-  std::shared_ptr<State> state_;
+  struct Shared;
+  std::shared_ptr<Shared> shared_;
 };
 
 }  // namespace ddprun::rdzv

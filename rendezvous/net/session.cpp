@@ -8,8 +8,6 @@
 #include "rendezvous/net/coordinator_driver.h"
 #include "rendezvous/net/finder.h"
 #include "rendezvous/net/store_host.h"
-#include "rendezvous/net/uplink.h"
-#include "rendezvous/protocol/overloaded.h"
 
 namespace ddprun::rdzv {
 namespace {
@@ -44,10 +42,7 @@ class Session::Impl : public std::enable_shared_from_this<Impl> {
         store_(loop, config_, store_handlers()),
         finder_((config_.backend == Backend::etcd ? make_etcd_finder : make_endpoint_finder)(
             loop, config_, finder_handlers())),
-        uplink_(loop, config_, uplink_handlers()),
-        member_timer_(loop),
-        notice_timer_(loop),
-        close_timer_(loop) {
+        bypass_dialer_(loop) {
     feed(Member::Tick{});
   }
 
@@ -61,7 +56,7 @@ class Session::Impl : public std::enable_shared_from_this<Impl> {
       for (auto& effect : effects) perform(effect);
     }
     stepping_ = false;
-    member_timer_.at(member_.deadline(), [this] { feed(Member::Tick{}); });
+    member_timer_ = call_at(loop_, member_.deadline(), [this] { feed(Member::Tick{}); });
   }
 
   void feed_coordinator(Coordinator::Event event) {
@@ -73,7 +68,7 @@ class Session::Impl : public std::enable_shared_from_this<Impl> {
     notify_ = nullptr;
     feed(Member::Close{});
     on_closed_ = std::move(done);
-    close_timer_.after(kCloseLimit, [this] { finish_closing(); });
+    close_timer_ = call_after(loop_, kCloseLimit, [this] { finish_closing(); });
     continue_closing();
   }
 
@@ -82,35 +77,35 @@ class Session::Impl : public std::enable_shared_from_this<Impl> {
     return {
         .on_stalled =
             [this](std::vector<Endpoint> clients) { feed(msg::Stalled{0, std::move(clients)}); },
-        .on_complaint = [this](std::string text) { post(Say{std::move(text)}); },
+        .on_complaint = [this](Note note) { post(Say{std::move(note)}); },
         .on_torchrun =
             [this](const std::string& address, const std::string& run_id) {
-              feed_coordinator(Coordinator::Stranger{torchrun_peer(address), run_id});
+              feed_coordinator(Coordinator::Stranger{{Topic::torchrun_peer, address}, run_id});
             }};
   }
 
   Finder::Handlers finder_handlers() {
     return {.on_hosting = [this](auto takeover) { host(std::move(takeover)); },
-            .on_connected =
-                [this](ConnectionPtr connection, std::string target) {
-                  uplink_.attach(std::move(connection), std::move(target));
+            .on_dialled =
+                [this](ConnectionPtr connection, Outage outage) {
+                  if (!connection) return feed(std::move(outage));
+                  target_ = std::move(outage.host);
+                  link_opened_ = false;
+                  link_ = make_link(std::move(connection));
                 },
-            .on_outage = [this](Outage outage) { feed(std::move(outage)); },
             .on_verdict =
                 [this](Decided decided) {
                   feed(Member::Received{msg::RoundOver{0, std::move(decided)}});
                 },
             .on_give_up =
                 [this](Problem problem) {
-                  if (coordinator_)
-                    return feed_coordinator(Coordinator::GiveUp{std::move(problem)});
-                  feed(Member::GiveUp{std::move(problem)});
+                  if (coordinator_) return feed_coordinator(msg::Abort{std::move(problem)});
+                  feed(Failed{std::move(problem)});
                 },
             .on_deposed =
                 [this] {
                   coordinator_.reset();
-                  feed(Outage{Outage::Kind::closed, config_.host_name,
-                              "etcd elected another coordinator"});
+                  feed(Outage{Topic::deposed, config_.host_name});
                 },
             .on_saved = [this](int serial) { feed_coordinator(Coordinator::Saved{serial}); },
             .visitors = {.on_launcher =
@@ -121,7 +116,7 @@ class Session::Impl : public std::enable_shared_from_this<Impl> {
                              [this](ConnectionPtr connection) {
                                store_.serve_visitor(std::move(connection));
                              },
-                         .on_complaint = [this](std::string text) { post(Say{std::move(text)}); }}};
+                         .on_complaint = [this](Note note) { post(Say{std::move(note)}); }}};
   }
 
   void host(std::optional<Coordinator::Takeover> takeover) {
@@ -136,34 +131,63 @@ class Session::Impl : public std::enable_shared_from_this<Impl> {
     feed(Member::Linked{.target = config_.host_name, .own_process = true});
   }
 
-  Uplink::Handlers uplink_handlers() {
-    return {
-        .on_open = [this](const std::string& target,
-                          const std::string& address) { feed(Member::Linked{target, address}); },
-        .on_message = [this](Message message) { feed(Member::Received{std::move(message)}); },
-        .on_end = std::bind_front(&Impl::on_link_end, this)};
+  /// The handlers serve a bypass too, which exists only until it opens or the link is heard from.
+  std::shared_ptr<Link> make_link(ConnectionPtr connection) {
+    return std::make_shared<Link>(
+        loop_, std::move(connection), Link::Side::member, config_,
+        Link::Handlers{.on_open =
+                           [this] {
+                             if (bypass_) link_ = std::move(bypass_);
+                             link_opened_ = true;
+                             feed(Member::Linked{target_, host_of(link_->connection().local())});
+                           },
+                       .on_message =
+                           [this](Message message) {
+                             drop_bypass();
+                             feed(Member::Received{std::move(message)});
+                           },
+                       .on_end = std::bind_front(&Impl::on_link_end, this)});
   }
 
-  void on_link_end(const std::string& target, const Link::End& end, bool was_open) {
-    if (auto problem = finder_->on_link_end(end, was_open)) {
-      return feed(Member::GiveUp{std::move(*problem)});
+  void seek_bypass() {
+    // One that is connected is waiting for a coordinator that is busy or stopped.
+    if (!link_ || bypass_) return;
+    bypass_dialer_.connect(link_->connection().remote(),
+                           [this](ConnectionPtr connection, const Outage&) {
+                             if (connection) bypass_ = make_link(std::move(connection));
+                           });
+  }
+
+  void drop_bypass() {
+    bypass_dialer_.cancel();
+    bypass_.reset();
+  }
+
+  void on_link_end(const Link::End& end) {
+    drop_bypass();
+    if (link_->is_connected()) return;  // it was the bypass
+    link_.reset();
+    if (!link_opened_ && member_.job() == 0) {
+      const auto problem = end.why == Link::End::Why::mismatch ? Problem{end.mismatch}
+                                                               : finder_->on_handshake_failed(end);
+      if (problem) return feed(Failed{*problem});
     }
-    if (end.why == Link::End::Why::closed) return feed(Outage{Outage::Kind::closed, target});
-    feed(Outage{Outage::Kind::no_answer, target,
-                end.why == Link::End::Why::no_answer ? "though it accepts connections"
-                                                     : "another program or job has that port"});
+    if (end.why == Link::End::Why::closed) return feed(Outage{Topic::closed, target_});
+    const bool silent = end.why == Link::End::Why::no_answer;
+    feed(Outage{silent ? Topic::accepts_but_silent : Topic::port_is_foreign, target_});
   }
 
   void perform(Member::Effect& effect) {
     std::visit(Overloaded{
-                   [&](Member::Dial& e) { finder_->find(e, member_.hello()); },
+                   [&](Member::Dial& e) { finder_->dial(e, member_.hello()); },
                    [&](Member::HangUp&) {
                      finder_->cancel();
-                     farewells_.add(uplink_.release());
+                     drop_bypass();
+                     if (link_) farewells_.add(std::exchange(link_, nullptr)->release());
                    },
-                   [&](Member::SeekBypass&) { uplink_.seek_bypass(); },
+                   [&](Member::SeekBypass&) { seek_bypass(); },
                    [&](Member::Send& e) {
-                     if (uplink_.attached()) return uplink_.send(e.message);
+                     if (link_) return link_->send(e.message);
                      feed_coordinator(Coordinator::Received{kOwnLink, std::move(e.message)});
                    },
                    [&](msg::OpenStore& e) { feed(store_.open(e, finder_->port())); },
@@ -176,10 +200,11 @@ class Session::Impl : public std::enable_shared_from_this<Impl> {
   void post(Notice notice) {
     if (!notify_) return;
     notices_.push_back(std::move(notice));
-    if (!notice_timer_.armed()) notice_timer_.soon([this] { deliver_notices(); });
+    if (!notice_timer_) notice_timer_ = call_after(loop_, {}, [this] { deliver_notices(); });
   }
 
   void deliver_notices() {
+    notice_timer_.reset();
     // The launcher may close or destroy the session in its handler.
     const auto self = shared_from_this();
     for (size_t left = notices_.size(); left > 0 && !notices_.empty() && self.use_count() > 1;
@@ -199,7 +224,8 @@ class Session::Impl : public std::enable_shared_from_this<Impl> {
         continue_closing();
       });
     }
-    if (resigned_ && farewells_.empty()) close_timer_.soon([this] { finish_closing(); });
+    if (resigned_ && farewells_.empty())
+      close_timer_ = call_after(loop_, {}, [this] { finish_closing(); });
   }
 
   void finish_closing() {
@@ -217,7 +243,12 @@ class Session::Impl : public std::enable_shared_from_this<Impl> {
   StoreHost store_;
   std::unique_ptr<Finder> finder_;
   std::optional<CoordinatorDriver> coordinator_;
-  Uplink uplink_;
+
+  std::shared_ptr<Link> link_;  // to a coordinator in another process
+  std::string target_;
+  bool link_opened_ = false;
+  Dialer bypass_dialer_;
+  std::shared_ptr<Link> bypass_;
 
   std::deque<Member::Event> events_;
   bool stepping_ = false;
@@ -248,7 +279,7 @@ void Session::fail(std::string payload) {
 
 void Session::set_silent(bool silent) { impl_->feed(msg::Silent{.silent = silent}); }
 
-void Session::announce(std::string text) { impl_->feed(msg::Line{std::move(text)}); }
+void Session::announce(std::string text) { impl_->feed(msg::Line{{.detail = std::move(text)}}); }
 
 void Session::finish(RoundResult result) {
   impl_->feed(msg::Finish{.succeeded = result.succeeded,

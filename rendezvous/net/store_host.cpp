@@ -1,9 +1,6 @@
 #include "rendezvous/net/store_host.h"
 
-#include <cerrno>
-
 #include "rendezvous/protocol/names.h"
-#include "rendezvous/protocol/problems.h"
 
 namespace ddprun::rdzv {
 
@@ -17,34 +14,40 @@ std::string listening_address(const Config& config) {
   return is_loopback(host) ? host : "";
 }
 
+StoreHost::StoreHost(Loop& loop, const Config& config, Handlers handlers)
+    : loop_(loop),
+      config_(config),
+      handlers_(std::move(handlers)),
+      listener_(loop, {.on_store_client =
+                           [this](ConnectionPtr connection) {
+                             if (store_) store_->serve(std::move(connection));
+                           },
+                       .on_complaint = handlers_.on_complaint}) {}
+
 msg::StoreOpened StoreHost::open(const msg::OpenStore& order, uint16_t coordinator_port) {
   store_.reset();
-  msg::StoreOpened opened{
-      .round = order.round, .port = choose_port(coordinator_port), .shared = config_.share_store};
-  if (opened.port == 0) opened.problem = cannot_listen(0, errno);
-  if (opened.port == 0 || !opened.shared) return opened;
-  store_.emplace(
-      loop_, StoreServer::Options{
-                 .torch_1 = config_.torch_1_store,
-                 .allowed = config_.token.empty() ? std::nullopt : std::optional(order.addresses),
-                 .stall = config_.timeouts.store_stall,
-                 .on_stalled = handlers_.on_stalled,
-                 .on_complaint = handlers_.on_complaint});
-  return opened;
-}
-
-uint16_t StoreHost::choose_port(uint16_t coordinator_port) {
-  if (!config_.share_store) return find_free_port();
-  if (config_.backend == Backend::fixed) return coordinator_port;
-  const auto serve = [this](ConnectionPtr connection) {
-    if (store_) store_->serve(std::move(connection));
-  };
-  const Listener::Handlers handlers{.on_store_client = serve,
-                                    .on_complaint = handlers_.on_complaint};
-  for (const uint16_t port : {config_.preferred_store_port, uint16_t{0}}) {
-    if (!listener_) listener_ = Listener::open(loop_, listening_address(config_), port, handlers);
+  const bool shared = config_.share_store;
+  msg::StoreOpened opened{.round = order.round, .port = coordinator_port, .shared = shared};
+  if (!shared || config_.backend != Backend::fixed) {
+    for (const int port : {shared ? config_.preferred_store_port : 0, 0}) {
+      if (listener_.port() != 0) break;
+      opened.problem =
+          listener_.open(shared ? listening_address(config_) : "", port).value_or(Problem{});
+    }
+    opened.port = listener_.port();
+    if (!shared) listener_.close();  // it only found a free port for rank 0
   }
-  return listener_ ? listener_->port() : 0;
+  if (opened.port == 0 || !shared) return opened;
+  store_.emplace(loop_, StoreServer::Options{
+                            .torch_1 = config_.torch_1_store,
+                            .allowed = config_.token.empty()
+                                           ? std::nullopt
+                                           : std::optional(std::unordered_set(
+                                                 order.addresses.begin(), order.addresses.end())),
+                            .stall = config_.timeouts.store_stall,
+                            .on_stalled = handlers_.on_stalled,
+                            .on_complaint = handlers_.on_complaint});
+  return opened;
 }
 
 void StoreHost::close() {
@@ -73,8 +76,9 @@ bool StoreHost::screen_visitor(const std::string& key, const std::string& addres
   const std::string& id = config_.run_id;
   const bool ours = c10d ? key == "/torch.rendezvous." + id : key.starts_with("/" + id + "/");
   // Later, because what it sets off may close the store that is asking.
-  torchrun_seen_.soon(
-      [this, address, ours] { handlers_.on_torchrun(address, ours ? config_.run_id : ""); });
+  torchrun_seen_ = call_after(loop_, {}, [this, address, ours] {
+    handlers_.on_torchrun(address, ours ? config_.run_id : "");
+  });
   return false;
 }
 

@@ -20,13 +20,12 @@ class StoreHost {
  public:
   struct Handlers {
     std::function<void(std::vector<Endpoint>)> on_stalled;
-    std::function<void(std::string)> on_complaint;
+    std::function<void(Note)> on_complaint;
     /// A torchrun launcher at that address used our port; with its run id, if it showed ours.
     std::function<void(const std::string& address, const std::string& run_id)> on_torchrun;
   };
 
-  StoreHost(Loop& loop, const Config& config, Handlers handlers)
-      : loop_(loop), config_(config), handlers_(std::move(handlers)), torchrun_seen_(loop) {}
+  StoreHost(Loop& loop, const Config& config, Handlers handlers);
 
   /// Under static rendezvous the store shares `coordinator_port`.
   msg::StoreOpened open(const msg::OpenStore& order, uint16_t coordinator_port);
@@ -36,13 +35,12 @@ class StoreHost {
   void serve_visitor(ConnectionPtr connection);
 
  private:
-  uint16_t choose_port(uint16_t coordinator_port);
   bool screen_visitor(const std::string& key, const std::string& address);
 
   Loop& loop_;
   const Config& config_;
   Handlers handlers_;
-  std::unique_ptr<Listener> listener_;
+  Listener listener_;
   std::optional<StoreServer> store_;
   /// torchrun's c10d endpoint is a store too, and scripts that set MASTER_PORT to it rely on that.
   std::optional<StoreServer> visitors_;

@@ -5,27 +5,19 @@
 #include "rendezvous/protocol/names.h"
 
 namespace ddprun::rdzv {
-namespace {
 
 constexpr int kMostComplaints = 3;
 
-}  // namespace
-
-StoreServer::StoreServer(Loop& loop, Options options)
-    : options_(std::move(options)), stall_timer_(loop) {
-  if (options_.allowed) allowed_.insert(options_.allowed->begin(), options_.allowed->end());
-}
-
 bool StoreServer::admits(const Connection& connection) const {
   if (!options_.allowed) return true;
-  const std::string host = connection.remote().host();
-  return is_loopback(host) || allowed_.contains(host) || host == connection.local().host();
+  const std::string host = host_of(connection.remote());
+  return is_loopback(host) || options_.allowed->contains(host) ||
+         host == host_of(connection.local());
 }
 
 void StoreServer::serve(ConnectionPtr connection) {
   if (!admits(*connection)) {
-    return complain("the ranks' store turned away " + connection->remote().host() +
-                    ", which is not a node of this job (DDPRUN_TOKEN is set)");
+    return complain({Topic::store_refused_machine, host_of(connection->remote())});
   }
   const Store::ClientId id = ++last_id_;
   connection->read({.on_data = [this, id](std::string_view bytes) { return on_data(id, bytes); },
@@ -37,29 +29,22 @@ void StoreServer::serve(ConnectionPtr connection) {
 size_t StoreServer::on_data(Store::ClientId id, std::string_view bytes) {
   Client& client = clients_.at(id);
   std::string_view rest = bytes;
-  switch (client.decoder.feed(rest)) {
-    case StoreDecoder::Status::incomplete:
-      return bytes.size();
-    case StoreDecoder::Status::unknown_op:
-      disconnect(id, client.decoder.error() + ", which ddprun does not know");
-      return bytes.size();
-    case StoreDecoder::Status::over_limit:
-      disconnect(id, client.decoder.error());
-      return bytes.size();
-    case StoreDecoder::Status::ready:
-      break;
+  const StoreDecoder::Status status = client.decoder.feed(rest);
+  if (status != StoreDecoder::Status::ready) {
+    if (status != StoreDecoder::Status::incomplete) disconnect(id, client.decoder.error());
+    return bytes.size();
   }
   client.understood = true;
   StoreRequest request = client.decoder.take();
   if (options_.screen && !request.strings.empty() &&
-      !options_.screen(request.strings.front(), client.connection->remote().host())) {
+      !options_.screen(request.strings.front(), host_of(client.connection->remote()))) {
     disconnect(id);
     return bytes.size();
   }
   const auto offence = store_.apply(id, std::move(request), clock_now(), replies_);
   deliver_replies(id);
   if (offence) disconnect(id, *offence);
-  if (options_.on_stalled && store_.has_waiters() && !stall_timer_.armed()) check_for_stall();
+  if (options_.on_stalled && store_.has_waiters() && !stall_timer_) check_for_stall();
   return bytes.size() - rest.size();
 }
 
@@ -73,32 +58,33 @@ void StoreServer::deliver_replies(Store::ClientId asker) {
   replies_.clear();
 }
 
-void StoreServer::disconnect(Store::ClientId id, const std::string& offence) {
+void StoreServer::disconnect(Store::ClientId id, const std::optional<Note>& offence) {
   const Client& client = clients_.at(id);
-  if (!offence.empty() && client.understood) {
-    complain("the ranks' store disconnected a client at " + client.connection->remote().host() +
-             " that sent " + offence +
-             "; if that was a rank, set TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1 to use PyTorch's "
-             "own store");
+  if (offence && client.understood) {
+    complain({.topic = Topic::store_disconnected,
+              .host = host_of(client.connection->remote()),
+              .parts = {*offence}});
   }
   store_.forget(id);
   clients_.erase(id);
 }
 
-void StoreServer::complain(std::string text) {
+void StoreServer::complain(Note note) {
   if (!options_.on_complaint || complaints_ == kMostComplaints) return;
   ++complaints_;
-  options_.on_complaint(std::move(text));
+  options_.on_complaint(std::move(note));
 }
 
 void StoreServer::check_for_stall() {
+  stall_timer_.reset();
   if (!store_.has_waiters()) return;
   const Instant due = store_.waiting_since() + options_.stall;
-  if (clock_now() < due) return stall_timer_.at(due, [this] { check_for_stall(); });
+  if (clock_now() < due) stall_timer_ = call_at(loop_, due, [this] { check_for_stall(); });
+  if (stall_timer_) return;
   std::vector<Endpoint> waiting;
   for (const Store::ClientId id : store_.waiting_clients()) {
     const Address& address = clients_.at(id).connection->remote();
-    waiting.push_back({address.host(), address.port()});
+    waiting.push_back({host_of(address), address.port()});
   }
   std::exchange(options_.on_stalled, nullptr)(std::move(waiting));
 }

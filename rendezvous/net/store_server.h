@@ -18,17 +18,17 @@ class StoreServer {
   struct Options {
     bool torch_1 = false;
     /// If set, only these numeric addresses and this machine may connect.
-    std::optional<std::vector<std::string>> allowed;
+    std::optional<std::unordered_set<std::string>> allowed;
     Duration stall{};
     /// At most once: a client has waited for `stall`. Gets every client that is waiting.
     std::function<void(std::vector<Endpoint>)> on_stalled;
-    /// A line for the user about a client that was disconnected.
-    std::function<void(std::string)> on_complaint;
+    /// A client was disconnected.
+    std::function<void(Note)> on_complaint;
     /// Sees each request's first key, and the client's address. False disconnects the client.
     std::function<bool(const std::string&, const std::string&)> screen;
   };
 
-  StoreServer(Loop& loop, Options options);
+  StoreServer(Loop& loop, Options options) : loop_(loop), options_(std::move(options)) {}
 
   void serve(ConnectionPtr connection);
 
@@ -42,12 +42,12 @@ class StoreServer {
   bool admits(const Connection& connection) const;
   size_t on_data(Store::ClientId id, std::string_view bytes);
   void deliver_replies(Store::ClientId asker);
-  void disconnect(Store::ClientId id, const std::string& offence = {});
-  void complain(std::string text);
+  void disconnect(Store::ClientId id, const std::optional<Note>& offence = {});
+  void complain(Note note);
   void check_for_stall();
 
+  Loop& loop_;
   Options options_;
-  std::unordered_set<std::string> allowed_;
   Store store_;
   std::unordered_map<Store::ClientId, Client> clients_;
   Store::ClientId last_id_ = 0;

@@ -1,11 +1,11 @@
-// Names of nodes and addresses: comparing them, and writing them for people.
+// Names of nodes and addresses.
 #pragma once
 
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "rendezvous/protocol/config.h"
+#include "rendezvous/protocol/note.h"
 
 namespace ddprun::rdzv {
 
@@ -13,20 +13,15 @@ namespace ddprun::rdzv {
 bool is_loopback(std::string_view host);
 
 /// Runs of digits compare as numbers, so "n2" comes before "n10".
-bool natural_less(std::string_view left, std::string_view right);
+bool natural_less(const std::string& left, const std::string& right);
 
 /// The same on every machine and in every release.
 uint64_t stable_hash(std::string_view text);
 
 /// "host:port", or "[host]:port" for IPv6.
 std::string to_text(const Endpoint& endpoint);
-/// Such as "90 s" or "0.5 s".
-std::string to_text(Duration duration);
-/// Such as "1 node" or "3 nodes".
-std::string counted(size_t count, std::string_view noun);
-/// The first few in natural order, then how many more there are.
-std::string name_list(std::vector<std::string> names);
-/// Sorted numbers, such as "0-3,7", cut short if there are many runs.
-std::string number_ranges(const std::vector<int>& numbers);
+
+/// A note that counts `hosts`, and names the first few in natural order.
+Note note_of_hosts(Topic topic, std::vector<std::string> hosts);
 
 }  // namespace ddprun::rdzv

@@ -6,6 +6,8 @@
 #include <variant>
 #include <vector>
 
+#include "rendezvous/protocol/note.h"
+
 namespace ddprun::rdzv {
 
 /// The most a payload may hold.
@@ -23,16 +25,6 @@ struct Assignment {
   std::string master_addr;
   uint16_t master_port = 0;
   bool launcher_serves_store = true;
-};
-
-/// Trouble that the rendezvous itself saw, worded for the user.
-struct Problem {
-  std::string id;  // a cause id, such as "node-lost" or "port-in-use"
-  std::string summary;
-  std::vector<std::string> evidence;
-  std::vector<std::string> fixes;
-  std::string host;   // the node at fault, where there is one
-  uint16_t port = 0;  // for "port-in-use", so that the launcher can look for the holder
 };
 
 struct NodePayload {
@@ -66,7 +58,6 @@ struct Stop {
 struct Judge {
   std::vector<NodePayload> results;
   std::vector<Problem> problems;  // nodes that went away; one that is `leaving` gave a result
-  bool hang = false;
 };
 
 /// The round is over, with the same payload on every node. The payload is empty for a `resize`
@@ -89,7 +80,7 @@ struct Failed {
 
 /// A line for the user: who is awaited, who has gone silent.
 struct Say {
-  std::string text;
+  Note note;
 };
 
 /// Some ranks have waited a minute in the store. Sent to every node, at most once a round.

@@ -49,7 +49,7 @@ struct Hello {
   std::string own_address;              // its end of this connection
   std::vector<std::string> interfaces;  // only with a token
 
-  // Not sent: the coordinator's side fills these in from the socket.
+  // The coordinator's side fills these in from the socket.
   std::string seen_from;
   std::string reached_at;
 };
@@ -109,7 +109,7 @@ struct RoundOver {
 };
 /// The job goes on without this node, which may join again.
 struct Dropped {
-  std::string reason;
+  Note reason;
 };
 struct Abort {
   Problem problem;
@@ -122,7 +122,7 @@ struct Refusal {
   std::string payload;
 };
 struct Line {
-  std::string text;
+  Note note;
 };
 struct Stalled {
   int round = 0;
@@ -136,6 +136,12 @@ using Message = std::variant<msg::Hello, msg::Ready, msg::StoreOpened, msg::Fail
                              msg::Finish, msg::Pong, msg::Bye, msg::Welcome, msg::OpenStore,
                              msg::Start, msg::Halt, msg::RoundOver, msg::Dropped, msg::Abort,
                              msg::Ping, msg::Refusal, msg::Line, msg::Stalled>;
+
+/// Makes one visitor of several lambdas.
+template <typename... Cases>
+struct Overloaded : Cases... {
+  using Cases::operator()...;
+};
 
 /// What etcd keeps, so that another node can take over as coordinator.
 struct JobRecord {

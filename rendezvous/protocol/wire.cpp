@@ -1,55 +1,21 @@
 #include "rendezvous/protocol/wire.h"
 
 #include <algorithm>
-#include <tuple>
+#include <boost/mp11/algorithm.hpp>
+#include <boost/pfr/core.hpp>
 #include <type_traits>
 
 namespace ddprun::rdzv {
 namespace {
 
-// Each type's fields in wire order, for reading and writing alike.
-auto fields(Endpoint& v) { return std::tie(v.host, v.port); }
-auto fields(Problem& v) { return std::tie(v.id, v.summary, v.evidence, v.fixes, v.host, v.port); }
-auto fields(FactsGroup& v) { return std::tie(v.facts, v.hosts, v.count); }
-auto fields(Assignment& v) {
-  return std::tie(v.restart_count, v.node_rank, v.node_count, v.first_rank, v.world_size,
-                  v.first_role_rank, v.role_world_size, v.master_addr, v.master_port,
-                  v.launcher_serves_store);
-}
-auto fields(Decided& v) { return std::tie(v.next, v.payload); }
-auto fields(msg::Hello& v) {
-  return std::tie(v.id, v.job, v.round, v.in_round, v.probe, v.run_id, v.backend, v.min_nodes,
-                  v.max_nodes, v.scheduler_step, v.node_rank, v.host, v.role, v.ranks, v.local_addr,
-                  v.own_address, v.interfaces);
-}
-auto fields(msg::Ready& v) { return std::tie(v.after_round, v.facts); }
-auto fields(msg::StoreOpened& v) { return std::tie(v.round, v.port, v.shared, v.problem); }
-auto fields(msg::Fail& v) { return std::tie(v.round, v.payload); }
-auto fields(msg::Silent& v) { return std::tie(v.round, v.silent); }
-auto fields(msg::Finish& v) {
-  return std::tie(v.round, v.succeeded, v.leaving, v.stopped, v.payload);
-}
-auto fields(msg::Welcome& v) {
-  return std::tie(v.job, v.under_way, v.host, v.silence_warning, v.silence_limit);
-}
-auto fields(msg::OpenStore& v) { return std::tie(v.round, v.addresses); }
-auto fields(msg::Start& v) { return std::tie(v.round, v.started.assignment, v.started.facts); }
-auto fields(msg::Halt& v) { return std::tie(v.round, v.stop.why, v.stop.payload); }
-auto fields(msg::RoundOver& v) { return std::tie(v.round, v.decided); }
-auto fields(msg::Dropped& v) { return std::tie(v.reason); }
-auto fields(msg::Abort& v) { return std::tie(v.problem); }
-auto fields(msg::Refusal& v) { return std::tie(v.payload); }
-auto fields(msg::Line& v) { return std::tie(v.text); }
-auto fields(msg::Stalled& v) { return std::tie(v.round, v.clients); }
-auto fields(JobRecord::Entry& v) { return std::tie(v.id, v.host); }
-auto fields(JobRecord& v) {
-  return std::tie(v.job, v.round, v.restarts, v.roster, v.round_over, v.decided);
-}
+constexpr int kDeepestNesting = 8;  // notes hold notes
 
+constexpr auto last_value(Topic) { return kLastTopic; }
 constexpr auto last_value(Backend) { return Backend::etcd; }
 constexpr auto last_value(Stop::Why) { return Stop::Why::resize; }
 constexpr auto last_value(Decided::Next) { return Decided::Next::end; }
 
+/// A struct travels as its fields, in the order in which they are declared.
 class WireWriter {
  public:
   void write(const std::string& text) {
@@ -67,12 +33,9 @@ class WireWriter {
     if constexpr (std::is_enum_v<T>) {
       write(static_cast<uint8_t>(value));
     } else if constexpr (std::is_integral_v<T>) {
-      for (size_t i = 0; i < sizeof(T); ++i) {
-        bytes += static_cast<char>(static_cast<uint64_t>(value) >> (8 * i));
-      }
-    } else if constexpr (!std::is_empty_v<T>) {
-      std::apply([this](const auto&... field) { (write(field), ...); },
-                 fields(const_cast<T&>(value)));
+      bytes += little_endian(value, sizeof(T));
+    } else {
+      boost::pfr::for_each_field(value, [&](const auto& field) { write(field); });
     }
   }
 
@@ -92,7 +55,9 @@ class WireReader {
   void read(Duration& duration) { duration = Duration(next<uint32_t>()); }
   template <typename T>
   void read(std::vector<T>& items) {
+    good_ = ++depth_ <= kDeepestNesting && good_;
     for (auto left = next<uint32_t>(); left > 0 && good_; --left) read(items.emplace_back());
+    --depth_;
   }
   template <typename T>
   void read(T& value) {
@@ -102,19 +67,14 @@ class WireReader {
       if (good_) value = static_cast<T>(number);
     } else if constexpr (std::is_integral_v<T>) {
       value = next<T>();
-    } else if constexpr (!std::is_empty_v<T>) {
-      std::apply([this](auto&... field) { (read(field), ...); }, fields(value));
+    } else {
+      boost::pfr::for_each_field(value, [&](auto& field) { read(field); });
     }
   }
 
   template <typename T>
   T next() {
-    uint64_t value = 0;
-    const std::string_view bytes = take(sizeof(T));
-    for (size_t i = 0; i < bytes.size(); ++i) {
-      value |= uint64_t{static_cast<uint8_t>(bytes[i])} << (8 * i);
-    }
-    return static_cast<T>(value);
+    return static_cast<T>(from_little_endian(take(sizeof(T))));
   }
 
  private:
@@ -127,19 +87,8 @@ class WireReader {
 
   std::string_view rest_;
   bool good_ = true;
+  int depth_ = 0;
 };
-
-template <size_t Index = 0>
-std::optional<Message> read_tagged(size_t tag, WireReader& reader) {
-  if constexpr (Index == std::variant_size_v<Message>) {
-    return std::nullopt;
-  } else {
-    if (tag != Index) return read_tagged<Index + 1>(tag, reader);
-    std::variant_alternative_t<Index, Message> message;
-    reader.read(message);
-    return Message(std::move(message));
-  }
-}
 
 /// The limits on what a coordinator keeps for every node, or passes on to all.
 bool within_limits(const Message& message) {
@@ -155,7 +104,7 @@ bool within_limits(const Message& message) {
     return ready->facts.size() <= kMaxFactsBytes;
   }
   if (const auto* line = std::get_if<msg::Line>(&message)) {
-    return line->text.size() <= kMaxLineBytes;
+    return line->note.detail.size() <= kMaxLineBytes;
   }
   const auto* stalled = std::get_if<msg::Stalled>(&message);
   return stalled == nullptr || stalled->clients.size() <= kMaxWaitingClients;
@@ -176,8 +125,12 @@ size_t frame_body_size(std::string_view header) { return WireReader(header).next
 
 std::optional<Message> decode_frame_body(std::string_view body) {
   WireReader reader(body);
-  auto message = read_tagged(reader.next<uint8_t>(), reader);
-  if (!message || !reader.read_everything() || !within_limits(*message)) return std::nullopt;
+  const size_t tag = reader.next<uint8_t>();
+  if (tag >= std::variant_size_v<Message>) return std::nullopt;
+  Message message;
+  boost::mp11::mp_with_index<std::variant_size_v<Message>>(
+      tag, [&](auto index) { reader.read(message.emplace<index>()); });
+  if (!reader.read_everything() || !within_limits(message)) return std::nullopt;
   return message;
 }
 

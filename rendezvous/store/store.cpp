@@ -4,6 +4,8 @@
 #include <charconv>
 #include <limits>
 
+#include "rendezvous/protocol/wire.h"
+
 namespace ddprun::rdzv {
 namespace {
 
@@ -12,12 +14,6 @@ constexpr char kAbsent = 1;
 constexpr char kWaitCancelled = 1;
 constexpr uint64_t kEntryOverhead = 128;  // so that empty keys count against the capacity too
 constexpr size_t kEveryWaiter = std::numeric_limits<size_t>::max();
-
-std::string little_endian(uint64_t value, size_t width = 8) {
-  std::string bytes(width, '\0');
-  for (size_t i = 0; i < width; ++i) bytes[i] = static_cast<char>(value >> (8 * i));
-  return bytes;
-}
 
 Store::Reply value_reply(Store::ClientId client, std::shared_ptr<const std::string> value) {
   const size_t size = value ? value->size() : 0;
@@ -30,12 +26,12 @@ uint64_t entry_cost(const std::string& key, const std::string& value) {
 
 }  // namespace
 
-std::optional<std::string> Store::apply(ClientId client, StoreRequest request, Instant now,
-                                        std::vector<Reply>& replies) {
+std::optional<Note> Store::apply(ClientId client, StoreRequest request, Instant now,
+                                 std::vector<Reply>& replies) {
   // A waiting client sends nothing until it gives up, which torch 1.x does without a word.
   forget(client);
   if (!has_room_for(request)) {
-    return "more than the store holds, which is " + std::to_string(capacity_ >> 20) + " MiB";
+    return Note{.topic = Topic::store_full, .count = static_cast<int64_t>(capacity_)};
   }
   auto& strings = request.strings;
   const auto answer = [&](std::string bytes) { replies.push_back({client, std::move(bytes)}); };
@@ -62,7 +58,7 @@ std::optional<std::string> Store::apply(ClientId client, StoreRequest request, I
     case StoreOp::barrier: {
       const bool barrier = request.op == StoreOp::barrier;
       const auto total = add(strings[0], barrier ? 1 : request.number, replies);
-      if (!total) return "an addition to a key that holds no number";
+      if (!total) return Note{Topic::not_a_number};
       if (!barrier) {
         answer(little_endian(*total));
       } else if (*total >= request.number) {

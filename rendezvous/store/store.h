@@ -10,7 +10,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "rendezvous/protocol/config.h"
+#include "rendezvous/protocol/note.h"
 #include "rendezvous/store/store_decoder.h"
 
 namespace ddprun::rdzv {
@@ -32,8 +32,8 @@ class Store {
 
   /// Adds to `replies`, also for other clients that were waiting. The protocol has no error reply:
   /// if a reason comes back, the client has to be disconnected.
-  std::optional<std::string> apply(ClientId client, StoreRequest request, Instant now,
-                                   std::vector<Reply>& replies);
+  std::optional<Note> apply(ClientId client, StoreRequest request, Instant now,
+                            std::vector<Reply>& replies);
 
   /// Ends the client's wait, if it has one.
   void forget(ClientId client);

@@ -5,6 +5,8 @@
 #include <optional>
 #include <utility>
 
+#include "rendezvous/protocol/wire.h"
+
 namespace ddprun::rdzv {
 namespace {
 
@@ -80,7 +82,10 @@ StoreDecoder::Status StoreDecoder::begin_request(uint8_t code) {
   } else if (code < kOpFields.size()) {
     op = static_cast<StoreOp>(code);
   }
-  if (!op) return fail(Status::unknown_op, "operation " + std::to_string(code));
+  if (!op) {
+    error_ = {.topic = Topic::unknown_operation, .count = code};
+    return failure_ = Status::unknown_op;
+  }
   request_ = {.op = *op};
   fields_ = kOpFields[static_cast<size_t>(*op)];
   request_bytes_ = 0;
@@ -103,8 +108,7 @@ StoreDecoder::Status StoreDecoder::read_field(std::string_view& input) {
   if (field != '*') {
     request_.number = static_cast<int64_t>(value);
   } else if (value > kMaxStoreRequestKeys) {
-    return fail(Status::over_limit, std::to_string(value) + " keys at once; the limit is " +
-                                        std::to_string(kMaxStoreRequestKeys));
+    return exceed(Topic::too_many_keys, value, kMaxStoreRequestKeys);
   } else {
     repeated_ = std::exchange(fields_, {});
     repeats_left_ = value;
@@ -117,12 +121,10 @@ StoreDecoder::Status StoreDecoder::read_string(std::string_view& input, bool is_
     uint64_t length = 0;
     if (!read_integer(input, 8, length)) return Status::incomplete;
     if (is_key && length > kMaxStoreKeyBytes) {
-      return fail(Status::over_limit,
-                  "a key of " + std::to_string(length) + " bytes; the limit is 64 KiB");
+      return exceed(Topic::key_too_long, length, kMaxStoreKeyBytes);
     }
     if (length > kMaxStoreRequestBytes - request_bytes_) {
-      return fail(Status::over_limit, "a value of " + std::to_string(length) +
-                                          " bytes; the limit is 1 GiB for a request");
+      return exceed(Topic::value_too_long, length, kMaxStoreRequestBytes);
     }
     request_bytes_ += length;
     request_.strings.emplace_back();
@@ -140,19 +142,16 @@ StoreDecoder::Status StoreDecoder::read_string(std::string_view& input, bool is_
 }
 
 bool StoreDecoder::read_integer(std::string_view& input, size_t width, uint64_t& value) {
-  for (; integer_bytes_ < width; ++integer_bytes_) {
-    if (input.empty()) return false;
-    integer_ |= uint64_t{static_cast<uint8_t>(input.front())} << (8 * integer_bytes_);
-    input.remove_prefix(1);
-  }
-  value = std::exchange(integer_, 0);
-  integer_bytes_ = 0;
+  const std::string_view more = input.substr(0, width - integer_.size());
+  input.remove_prefix(more.size());
+  if (integer_.append(more).size() < width) return false;
+  value = from_little_endian(std::exchange(integer_, {}));
   return true;
 }
 
-StoreDecoder::Status StoreDecoder::fail(Status status, std::string error) {
-  error_ = std::move(error);
-  return failure_ = status;
+StoreDecoder::Status StoreDecoder::exceed(Topic topic, uint64_t claimed, int64_t limit) {
+  error_ = {.topic = topic, .detail = std::to_string(claimed), .count = limit};
+  return failure_ = Status::over_limit;
 }
 
 }  // namespace ddprun::rdzv

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "rendezvous/protocol/note.h"
+
 namespace ddprun::rdzv {
 
 // torch's own server stops at 8 KiB keys, 8 MiB values and 131,072 keys.
@@ -59,7 +61,7 @@ class StoreDecoder {
   /// The request that `feed` called ready.
   StoreRequest take() { return std::move(request_); }
   /// What was wrong, after an error.
-  const std::string& error() const { return error_; }
+  const Note& error() const { return error_; }
 
  private:
   enum class Dialect { undecided, greeting, bare };
@@ -70,13 +72,13 @@ class StoreDecoder {
   Status read_field(std::string_view& input);
   Status read_string(std::string_view& input, bool is_key);
   bool read_integer(std::string_view& input, size_t width, uint64_t& value);
-  Status fail(Status status, std::string error);
+  Status exceed(Topic topic, uint64_t claimed, int64_t limit);
 
   bool torch_1_;
   Dialect dialect_ = Dialect::undecided;
   std::string opening_;  // the first bytes, while they may still be a greeting
   Status failure_ = Status::incomplete;
-  std::string error_;
+  Note error_;
 
   StoreRequest request_;
   bool in_request_ = false;
@@ -86,8 +88,7 @@ class StoreDecoder {
   uint64_t request_bytes_ = 0;
   bool in_string_ = false;
   uint64_t string_bytes_left_ = 0;
-  uint64_t integer_ = 0;
-  size_t integer_bytes_ = 0;
+  std::string integer_;  // its bytes so far
 };
 
 }  // namespace ddprun::rdzv

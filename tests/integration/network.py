@@ -53,8 +53,8 @@ def finish(box, *runs):
 
 
 def manual_example(name, program="ddprun"):
-    """The arguments of a command that docs/multi-node.md marks as tested."""
-    manual = (ROOT / "docs" / "multi-node.md").read_text()
+    """The arguments of a command that the manual marks as tested."""
+    manual = "".join((ROOT / "docs" / page).read_text() for page in ("multi-node.md", "etcd.md"))
     return re.search(rf"<!-- tested: {name} -->\n```sh\n{program} (.*?)\n```", manual, re.S)[1].replace("\\\n", "")
 
 

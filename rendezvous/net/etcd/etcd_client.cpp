@@ -1,8 +1,9 @@
 #include "rendezvous/net/etcd/etcd_client.h"
 
+#include <fmt/format.h>
 #include <openssl/evp.h>
 
-#include <charconv>
+#include <cstdlib>
 #include <nlohmann/json.hpp>
 
 #include "rendezvous/protocol/names.h"
@@ -44,40 +45,30 @@ std::string text_at(const Json& reply, const std::string& path) {
 
 /// 64-bit numbers travel as strings.
 int64_t number_at(const Json& reply, const std::string& path) {
-  const std::string text = text_at(reply, path);
-  int64_t number = 0;
-  std::from_chars(text.data(), text.data() + text.size(), number);
-  return number;
+  return std::strtoll(text_at(reply, path).c_str(), nullptr, 10);
 }
 
 Json comparison(const EtcdClient::Condition& condition) {
-  using Test = EtcdClient::Condition::Test;
-  Json json = {{"key", to_base64(condition.key)}};
-  if (condition.test == Test::revision_is) {
-    json["target"] = "MOD";
-    json["result"] = "EQUAL";
-    json["mod_revision"] = std::to_string(condition.operand.revision);
-  } else {
-    json["target"] = "VALUE";
-    json["result"] = condition.test == Test::value_above ? "GREATER" : "LESS";
-    json["value"] = to_base64(condition.operand.value);
+  const std::string key = to_base64(condition.key);
+  if (condition.value.empty()) {
+    return {{"key", key}, {"target", "MOD"}, {"mod_revision", std::to_string(condition.revision)}};
   }
-  return json;
+  return {{"key", key},
+          {"target", "VALUE"},
+          {"result", condition.above ? "GREATER" : "LESS"},
+          {"value", to_base64(condition.value)}};
 }
 
 /// Unset for a reply that can be used.
-std::optional<std::string> fault_in(const HttpClient::Response& response, const Json& reply) {
+std::optional<Note> fault_in(const HttpClient::Response& response, const Json& reply) {
   constexpr size_t kMostQuoted = 200;
-  if (response.status == 0) return response.body;
+  if (response.failure) return response.failure;
   if (json_at(reply, "/header").is_object() || json_at(reply, "/result/header").is_object())
     return std::nullopt;
-  if (response.status == 404 && reply.is_discarded()) {
-    return "it does not serve the v3 API over HTTP, which needs etcd 3.4 or newer with "
-           "--enable-grpc-gateway";
-  }
+  if (response.status == 404 && reply.is_discarded()) return Note{Topic::no_v3_gateway};
   const std::string message = text_at(reply, "/message");
-  return "HTTP " + std::to_string(response.status) + ": " +
-         (message.empty() ? response.body : message).substr(0, kMostQuoted);
+  const std::string quote = (message.empty() ? response.body : message).substr(0, kMostQuoted);
+  return Note{.topic = Topic::http_error, .detail = quote, .count = response.status};
 }
 
 }  // namespace
@@ -89,10 +80,6 @@ struct EtcdClient::Call {
   size_t failures = 0;
 };
 
-EtcdClient::EtcdClient(Loop& loop, const Config& config, const TlsContext* tls,
-                       std::function<void(Outage)> on_error)
-    : servers_(config.endpoints), http_(loop, tls), on_error_(std::move(on_error)) {}
-
 void EtcdClient::send(const std::shared_ptr<Call>& call) {
   http_.post(servers_[server_], call->path, call->request.dump(),
              [this, call](const HttpClient::Response& response) {
@@ -102,7 +89,9 @@ void EtcdClient::send(const std::shared_ptr<Call>& call) {
                  own_address_ = response.own_address;
                  return call->on_reply(reply);
                }
-               const Outage outage{Outage::Kind::etcd, to_text(servers_[server_]), *fault};
+               const Outage outage{.topic = Topic::etcd_unusable,
+                                   .host = to_text(servers_[server_]),
+                                   .parts = {*fault}};
                server_ = (server_ + 1) % servers_.size();
                ++call->failures < servers_.size() ? send(call) : on_error_(outage);
              });
@@ -117,7 +106,7 @@ void EtcdClient::read(const std::vector<std::string>& keys,
   const auto on_reply = [keys, done](const Json& reply) {
     Entries entries;
     for (size_t i = 0; i < keys.size(); ++i) {
-      const std::string pair = "/responses/" + std::to_string(i) + "/response_range/kvs/0/";
+      const std::string pair = fmt::format("/responses/{}/response_range/kvs/0/", i);
       entries[keys[i]] = {from_base64(text_at(reply, pair + "value")),
                           number_at(reply, pair + "mod_revision")};
     }

@@ -21,11 +21,12 @@ class EtcdClient {
   };
   using Entries = std::map<std::string, Entry>;
 
+  /// With a `value`, the key's must be above or below it. Otherwise it must be at `revision`.
   struct Condition {
-    enum class Test { revision_is, value_above, value_below };
     std::string key;
-    Test test = Test::revision_is;
-    Entry operand;
+    int64_t revision = 0;
+    std::string value;
+    bool above = false;
   };
   struct Put {
     std::string key;
@@ -33,8 +34,8 @@ class EtcdClient {
     int64_t lease = 0;
   };
 
-  EtcdClient(Loop& loop, const Config& config, const TlsContext* tls,
-             std::function<void(Outage)> on_error);
+  EtcdClient(Loop& loop, const Config& config, std::function<void(Outage)> on_error)
+      : servers_(config.endpoints), http_(loop), on_error_(std::move(on_error)) {}
 
   /// Reads the keys at one revision.
   void read(const std::vector<std::string>& keys, const std::function<void(Entries)>& done);
@@ -44,7 +45,7 @@ class EtcdClient {
   void grant(std::chrono::seconds lifetime, const std::function<void(int64_t lease)>& done);
   void renew(int64_t lease, const std::function<void(bool alive)>& done);
   void revoke(int64_t lease, const std::function<void()>& done);
-  void cancel() { http_.cancel(); }
+  HttpClient& http() { return http_; }
 
   /// Our end of the last connection that worked.
   const std::string& own_address() const { return own_address_; }

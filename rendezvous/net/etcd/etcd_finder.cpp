@@ -4,8 +4,10 @@
 //   term         "ID/SERIAL" of the last coordinator and its last write, which fences off both an
 //                earlier coordinator and a late request of this one
 //   record       a JobRecord
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
-#include <cerrno>
 #include <sstream>
 #include <utility>
 
@@ -55,30 +57,10 @@ std::vector<std::string> addresses_to_advertise(const Config& config,
 
 class EtcdFinder : public Finder {
  public:
-  EtcdFinder(Loop& loop, const Config& config, Handlers handlers)
-      : loop_(loop),
-        config_(config),
-        handlers_(std::move(handlers)),
-        tls_(config.etcd.tls ? std::optional<TlsContext>(config.etcd) : std::nullopt),
-        etcd_(loop, config, tls_ ? &*tls_ : nullptr,
-              [this](Outage outage) { on_error(std::move(outage)); }),
-        dialer_(loop),
-        timer_(loop) {}
+  using Finder::Finder;
 
-  void find(const Member::Dial& dial, const msg::Hello& self) override {
-    if (tls_ && tls_->error()) {
-      return handlers_.on_give_up({.id = "rendezvous-failed",
-                                   .summary = *tls_->error(),
-                                   .fixes = {"check the PEM files named in --rdzv-conf"}});
-    }
-    self_ = self;
-    if (dial.same_coordinator && coordinator_) {
-      // Without etcd, whose absence must not turn a brief break into a lost job.
-      return dialer_.connect(*coordinator_, [this](ConnectionPtr connection, Outage outage) {
-        if (!connection) return handlers_.on_outage(std::move(outage));
-        handlers_.on_connected(std::move(connection), std::move(outage.target));
-      });
-    }
+  void find(const Member::Dial& dial) override {
+    if (config_.etcd.tls && tls_ != Tls::ready) return wait_for_tls();
     if (dial.predecessor_dead && dead_ == 0) dead_ = coordinator_id_;
     if (!dial.predecessor_dead) dead_ = 0;
     look();
@@ -86,53 +68,54 @@ class EtcdFinder : public Finder {
 
   void cancel() override {
     dialer_.cancel();
-    if (!leading_) etcd_.cancel();
+    if (!leading_) etcd_.http().cancel();
   }
-
-  std::optional<Problem> on_link_end(const Link::End& end, bool) override {
-    if (end.why != Link::End::Why::mismatch || self_.job != 0) return std::nullopt;
-    return end.problem;
-  }
-
-  uint16_t port() const override { return listener_ ? listener_->port() : 0; }
 
   void save(const Coordinator::Save& save) override {
     record_ = encode_record(save.record);
     serial_ = save.serial;
     unsaved_ = true;
-    timer_.soon([this] { write(); });
+    timer_ = call_after(loop_, {}, [this] { write(); });
   }
 
   void resign(const std::function<void()>& done) override {
-    timer_.cancel();
+    timer_.reset();
     if (!std::exchange(leading_, false)) return done();
-    listener_.reset();
+    listener_.close();
     on_resigned_ = done;
     etcd_.revoke(lease_, on_resigned_);
   }
 
  private:
-  using Test = EtcdClient::Condition::Test;
+  enum class Tls { unloaded, loading, ready };
 
   std::string key(const char* name) const {
     return config_.etcd.prefix + "/ddprun/" + config_.run_id + "/" + name;
   }
 
-  std::string term(int serial) const {
-    const std::string number = std::to_string(serial);
-    return std::to_string(self_.id) + "/" + std::string(10 - number.size(), '0') + number;
+  std::string term(int serial) const { return fmt::format("{}/{:010}", self_.id, serial); }
+
+  /// The member dials again until the files have been read, and meanwhile says what it waits for.
+  void wait_for_tls() {
+    if (std::exchange(tls_, Tls::loading) == Tls::unloaded) {
+      etcd_.http().load_tls(config_.etcd, [this](const std::optional<Problem>& problem) {
+        if (problem) return handlers_.on_give_up(*problem);
+        tls_ = Tls::ready;
+      });
+    }
+    handlers_.on_dialled(nullptr, {Topic::tls_files_unread});
   }
 
   void on_error(Outage outage) {
     if (on_resigned_) return on_resigned_();
-    if (leading_) return timer_.after(kRenewRetry, [this] { renew(); });
-    handlers_.on_outage(std::move(outage));
+    if (!leading_) return handlers_.on_dialled(nullptr, std::move(outage));
+    timer_ = call_after(loop_, kRenewRetry, [this] { renew(); });
   }
 
   // Looking for the coordinator.
 
   void look() {
-    listener_.reset();
+    listener_.close();
     etcd_.read({key("coordinator"), key("term"), key("record")}, [this](EtcdClient::Entries seen) {
       const auto record = decode_record(seen[key("record")].value);
       if (record && record->ended() && record->job == self_.job)
@@ -150,34 +133,32 @@ class EtcdFinder : public Finder {
   void connect(Advert advert) {
     const Endpoint endpoint = advert.endpoints.back();
     advert.endpoints.pop_back();
-    dialer_.connect(endpoint, [this, advert = std::move(advert)](ConnectionPtr connection,
-                                                                 Outage outage) {
-      if (!connection)
-        return advert.endpoints.empty() ? handlers_.on_outage(std::move(outage)) : connect(advert);
-      coordinator_ = connection->remote();
-      coordinator_id_ = advert.id;
-      handlers_.on_connected(std::move(connection), std::move(outage.target));
-    });
+    dialer_.connect(endpoint,
+                    [this, advert = std::move(advert)](ConnectionPtr connection, Outage outage) {
+                      if (!connection && !advert.endpoints.empty()) return connect(advert);
+                      if (connection) {
+                        coordinator_ = connection->remote();
+                        coordinator_id_ = advert.id;
+                      }
+                      handlers_.on_dialled(std::move(connection), std::move(outage));
+                    });
   }
 
   void campaign(const EtcdClient::Entries& seen, const std::optional<JobRecord>& record) {
-    listener_ = Listener::open(loop_, "", 0, handlers_.visitors);
-    if (!listener_) return handlers_.on_give_up(cannot_listen(0, errno));
-    advert_ = std::to_string(self_.id) + " " + std::to_string(port());
-    for (const auto& host : addresses_to_advertise(config_, etcd_.own_address()))
-      advert_ += " " + host;
+    if (const auto problem = listener_.open("", 0)) return handlers_.on_give_up(*problem);
+    const auto hosts = addresses_to_advertise(config_, etcd_.own_address());
+    advert_ = fmt::format("{} {} {}", self_.id, port(), fmt::join(hosts, " "));
     serial_ = 0;
     record_.clear();
     std::vector<EtcdClient::Condition> unchanged;
-    for (const auto& [name, entry] : seen)
-      unchanged.push_back({name, Test::revision_is, {.revision = entry.revision}});
+    for (const auto& [name, entry] : seen) unchanged.push_back({name, entry.revision});
     take_leases([this, unchanged, record] {
       etcd_.write_if(unchanged, our_keys(), [this, record](bool elected) {
         if (!elected) return look();
         leading_ = true;
         unsaved_ = false;
         coordinator_.reset();
-        timer_.after(kRenewEvery, [this] { renew(); });
+        timer_ = call_after(loop_, kRenewEvery, [this] { renew(); });
         handlers_.on_hosting(record ? std::optional(Coordinator::Takeover{*record, dead_})
                                     : std::nullopt);
       });
@@ -214,46 +195,37 @@ class EtcdFinder : public Finder {
   /// With nothing to save, this only checks that the term is still ours.
   void write() {
     const std::vector<EtcdClient::Condition> ours = {
-        {key("term"), Test::value_above, {std::to_string(self_.id) + "/"}},
-        {key("term"), Test::value_below, {term(serial_ + 1)}}};
+        {.key = key("term"), .value = fmt::format("{}/", self_.id), .above = true},
+        {.key = key("term"), .value = term(serial_ + 1)}};
     const auto puts = unsaved_ ? our_keys() : std::vector<EtcdClient::Put>();
     etcd_.write_if(ours, puts, [this, serial = serial_](bool held) {
       if (held) return on_written(serial);
       // With no term at all, etcd has lost its data and nobody has replaced us.
-      etcd_.write_if({{key("term"), Test::revision_is}}, our_keys(), [this, serial](bool restored) {
-        restored ? on_written(serial) : step_down();
-      });
+      etcd_.write_if(
+          {{.key = key("term"), .revision = 0}}, our_keys(),
+          [this, serial](bool restored) { restored ? on_written(serial) : step_down(); });
     });
   }
 
   void on_written(int serial) {
     if (serial != serial_) return;  // the newer one is about to go
-    timer_.after(kRenewEvery, [this] { renew(); });
+    timer_ = call_after(loop_, kRenewEvery, [this] { renew(); });
     if (std::exchange(unsaved_, false)) handlers_.on_saved(serial);
   }
 
   void step_down() {
     leading_ = false;
-    timer_.cancel();
-    listener_.reset();
+    timer_.reset();
+    listener_.close();
     handlers_.on_deposed();
   }
 
-  Loop& loop_;
-  const Config& config_;
-  Handlers handlers_;
-  std::optional<TlsContext> tls_;
-  EtcdClient etcd_;
-  Dialer dialer_;
-  Timer timer_;
-  msg::Hello self_;
-
-  std::optional<Address> coordinator_;
+  EtcdClient etcd_{loop_, config_, [this](Outage outage) { on_error(std::move(outage)); }};
+  Tls tls_ = Tls::unloaded;
   NodeId coordinator_id_ = 0;
   NodeId dead_ = 0;
 
   bool leading_ = false;
-  std::unique_ptr<Listener> listener_;
   std::string advert_;
   int64_t lease_ = 0;
   int64_t record_lease_ = 0;

@@ -6,7 +6,10 @@
 #include <string>
 
 #include "rendezvous/net/dialer.h"
-#include "rendezvous/net/etcd/tls.h"
+
+namespace boost::asio::ssl {
+class context;
+}
 
 namespace ddprun::rdzv {
 
@@ -15,32 +18,32 @@ namespace ddprun::rdzv {
 class HttpClient {
  public:
   struct Response {
-    unsigned status = 0;  // 0 if there was none; then `body` says why
+    std::optional<Note> failure;  // if there was no response
+    unsigned status = 0;
     std::string body;
     std::string own_address;  // our end of the connection
   };
 
-  /// `tls` is null for plain HTTP, and must otherwise outlive the client.
-  HttpClient(Loop& loop, const TlsContext* tls);
-  ~HttpClient();
+  explicit HttpClient(Loop& loop) : loop_(loop), dialer_(loop) {}
+  ~HttpClient() { cancel(); }
+
+  /// Reads the certificates, off the loop. Once `done` has had no problem, requests use TLS.
+  void load_tls(const EtcdOptions& options,
+                const std::function<void(std::optional<Problem>)>& done);
 
   void post(const Endpoint& server, const std::string& path, const std::string& body,
             std::function<void(Response)> on_response);
   void cancel();
 
  private:
-  struct Exchange;
-
-  void begin(ConnectionPtr connection, const std::string& host, std::string request);
-  void on_data(std::string_view bytes);
-  void parse(std::string_view plain);
-  void on_closed();
   void complete(Response response);
 
-  const TlsContext* tls_;
+  Loop& loop_;
+  std::optional<BlockingCall> loading_;
+  std::shared_ptr<asio::ssl::context> tls_;
   Dialer dialer_;
   Timer deadline_;
-  std::unique_ptr<Exchange> exchange_;
+  ConnectionPtr connection_;
   std::function<void(Response)> on_response_;
 };
 

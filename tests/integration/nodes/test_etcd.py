@@ -1,5 +1,6 @@
 """Jobs whose coordinator is elected by a real etcd."""
 
+import os
 import shutil
 import signal
 import subprocess
@@ -137,3 +138,16 @@ def test_tls_is_verified_both_ways(site):
         assert run.code == 1
         assert words in run.cause["summary"]
     finish(site.box, *[site.start(n, 2, conf=f"protocol=https,ca_cert=etcd1.pem,{identity}") for n in range(2)])
+
+    (site.box.folder / "authorities").mkdir()
+    shutil.copy(site.box.folder / "etcd1.pem", site.box.folder / "authorities")
+    subprocess.run(["openssl", "rehash", "authorities"], cwd=site.box.folder, check=True)
+    for trust in ({"SSL_CERT_DIR": "absent:authorities"}, {"SSL_CERT_FILE": "etcd1.pem"}):
+        finish(site.box, site.start(0, 1, conf=f"protocol=https,{identity}", env=trust))
+
+
+def test_a_certificate_on_a_file_system_that_hangs_does_not_freeze_the_launcher(site):
+    os.mkfifo(site.box.folder / "ca.pem")  # opening it blocks for good
+    run = site.start(0, 1, conf="timeout=1,protocol=https,ca_cert=ca.pem")
+    assert run.code == 1
+    assert "the TLS files have not been read" in run.cause["summary"]

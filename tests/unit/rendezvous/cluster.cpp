@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "rendezvous/protocol/overloaded.h"
 #include "rendezvous/protocol/wire.h"
 
 namespace ddprun::rdzv::simulation {
@@ -156,7 +155,7 @@ bool Cluster::reaches_etcd(const Launcher& launcher) const {
 }
 
 void Cluster::elect(Launcher& launcher, Member::Dial dial) {
-  if (!reaches_etcd(launcher)) return call(launcher, Outage{Outage::Kind::etcd, "etcd"});
+  if (!reaches_etcd(launcher)) return call(launcher, Outage{Topic::etcd_unusable, "etcd"});
   if (record_ && record_->ended() && record_->job == launcher.member->job()) {
     return call(launcher, Member::Received{msg::RoundOver{0, record_->decided}});
   }
@@ -185,7 +184,7 @@ void Cluster::depose_when_reachable(Launcher& launcher) {
   after(Duration(roll(2000)), launcher, [this, &launcher] {
     if (!reaches_etcd(launcher)) return depose_when_reachable(launcher);
     drop_coordinator(launcher);
-    call(launcher, Outage{Outage::Kind::closed, "itself"});
+    call(launcher, Outage{Topic::closed, "itself"});
   });
 }
 
@@ -222,11 +221,11 @@ void Cluster::bypass(Launcher& launcher) {
 void Cluster::connect(Launcher& launcher, Launcher* target) {
   if (!answers(launcher, target)) {
     return after(kConnectTimeout, launcher, [this, &launcher, dial = launcher.dial] {
-      if (launcher.dial == dial) call(launcher, Outage{Outage::Kind::unreachable, "host:1"});
+      if (launcher.dial == dial) call(launcher, Outage{Topic::unreachable, "host:1"});
     });
   }
   if (target == nullptr || !target->coordinator) {
-    return call(launcher, Outage{Outage::Kind::refused, "host:1"});
+    return call(launcher, Outage{Topic::refused, "host:1"});
   }
   launcher.last_coordinator = target;
   launcher.link = links_.size() + 1;
@@ -268,7 +267,7 @@ void Cluster::deliver(LinkId id, bool to_host) {
       call(receiver, Member::Received{std::move(*message)});
     } else {
       receiver.link = kOwnLink;
-      call(receiver, Outage{Outage::Kind::closed, "host:1"});
+      call(receiver, Outage{Topic::closed, "host:1"});
     }
   }
 }

@@ -45,15 +45,15 @@ TEST_F(Gathering, NamesWhoIsMissingWhileWaitingAndOnTimeout) {
   cluster.run(seconds(6));
   EXPECT_THAT(said(other), HasSubstr(attendance));
   cluster.run(seconds(600));
-  EXPECT_EQ(last<Failed>(other).problem.id, "rendezvous-timeout");
-  EXPECT_THAT(last<Failed>(other).problem.summary, HasSubstr(attendance));
+  EXPECT_EQ(finding_from(last<Failed>(other).problem).id, "rendezvous-timeout");
+  EXPECT_THAT(finding_from(last<Failed>(other).problem).summary, HasSubstr(attendance));
 }
 
 TEST_F(Gathering, AStrangerIsNamedOnBothSidesAndHarmsNobody) {
   Launcher& first = join("n1");
   nodes(3, 3);
   Launcher& stranger = join("other");
-  EXPECT_EQ(last<Failed>(stranger).problem.id, "rendezvous-mismatch");
+  EXPECT_EQ(finding_from(last<Failed>(stranger).problem).id, "rendezvous-mismatch");
   EXPECT_THAT(said(first), HasSubstr("other has --nnodes 3, but the coordinator on n1 has 2"));
   nodes(2, 2);
   EXPECT_EQ(place(join("n2")).node_count, 2);
@@ -64,14 +64,14 @@ TEST_F(Gathering, AMismatchWithinOneNamedJobEndsIt) {
   Launcher& first = join("n1");
   nodes(3, 3);
   join("n2");
-  EXPECT_EQ(last<Failed>(first).problem.id, "rendezvous-mismatch");
+  EXPECT_EQ(finding_from(last<Failed>(first).problem).id, "rendezvous-mismatch");
 }
 
 TEST_F(Gathering, ANodeRankIsTakenOnlyWhileItsHolderAnswers) {
   config.backend = Backend::fixed;
   Launcher& first = join("n0", 0);
   Launcher& holder = join("n1", 1);
-  EXPECT_THAT(last<Failed>(join("twin", 1)).problem.summary,
+  EXPECT_THAT(finding_from(last<Failed>(join("twin", 1)).problem).summary,
               HasSubstr("node rank 1 is used twice, on n1 and on twin"));
   cluster.kill(holder);
   Launcher& replacement = join("n1-again", 1);

@@ -70,7 +70,7 @@ TEST_F(Rounds, AHangNeedsSilenceOnEveryUnfinishedNode) {
   EXPECT_TRUE(all<Stop>(first).empty());
   act(second, msg::Silent{.silent = true});
   EXPECT_EQ(last<Stop>(second).why, Stop::Why::hang);
-  EXPECT_TRUE(last<Judge>(first).hang);
+  EXPECT_EQ(all<Judge>(first).size(), 1U);
 }
 
 TEST_F(Rounds, GrowingIsFreeAndUnjudgedThoughRanksFailMeanwhile) {
@@ -118,7 +118,7 @@ TEST_F(Rounds, ALossExcusesTheFailuresItCaused) {
   cluster.kill(second);
   fail(third);
   cluster.run(seconds(2));
-  EXPECT_EQ(last<Judge>(first).problems.at(0).host, "n2");
+  EXPECT_EQ(finding_from(last<Judge>(first).problems.at(0)).host, "n2");
   EXPECT_EQ(place(third).node_rank, 1);
   EXPECT_EQ(place(third).node_count, 2) << "survivors do not sit out the last call";
   EXPECT_EQ(place(third).restart_count, 0);
@@ -133,7 +133,7 @@ TEST_F(Rounds, BelowMinAReplacementCostsARestart) {
   EXPECT_EQ(place(replacement).restart_count, 1);
   cluster.kill(replacement);
   cluster.run(seconds(3));
-  EXPECT_EQ(last<Judge>(first).problems.at(0).id, "node-lost");
+  EXPECT_EQ(finding_from(last<Judge>(first).problems.at(0)).id, "node-lost");
   EXPECT_EQ(last<Decided>(first).next, Next::end);
 }
 
@@ -211,8 +211,8 @@ TEST_F(Rounds, WithoutEtcdTheJobEndsWithItsCoordinator) {
   Launcher& second = join("n2");
   cluster.kill(first);
   cluster.run(seconds(3));
-  EXPECT_EQ(last<Failed>(second).problem.id, "node-lost");
-  EXPECT_EQ(last<Failed>(second).problem.host, "n1");
+  EXPECT_EQ(finding_from(last<Failed>(second).problem).id, "node-lost");
+  EXPECT_EQ(finding_from(last<Failed>(second).problem).host, "n1");
 }
 
 TEST_F(Rounds, WithEtcdASuccessorKeepsTheRestartCount) {

@@ -3,6 +3,7 @@
 
 #include <gmock/gmock.h>
 
+#include "launcher/job/rendezvous_words.h"
 #include "tests/unit/rendezvous/cluster.h"
 
 namespace ddprun::rdzv::simulation {
@@ -78,7 +79,7 @@ class ScriptedJob : public testing::Test {
 
   static std::string said(const Launcher& node) {
     std::string text;
-    for (const Say& say : all<Say>(node)) text += say.text + "\n";
+    for (const Say& say : all<Say>(node)) text += describe(say) + "\n";
     return text;
   }
 

@@ -7,7 +7,7 @@
 #include <iostream>
 #include <set>
 
-#include "rendezvous/protocol/overloaded.h"
+#include "launcher/job/rendezvous_words.h"
 #include "tests/unit/rendezvous/cluster.h"
 
 namespace ddprun::rdzv::simulation {
@@ -143,7 +143,8 @@ class RandomJob {
   void on_notice(Launcher& node, const Notice& notice) {
     std::visit(Overloaded{
                    [&](const Started& e) { on_started(node, e.assignment); },
-                   [&](const Stop&) {
+                   [&](const Stop& e) {
+                     if (e.why == Stop::Why::hang) outcomes_.insert("hang");
                      trace(node, "is told to stop");
                      Ranks& ranks = ranks_[&node];
                      ASSERT_TRUE(ranks.assignment);
@@ -154,12 +155,14 @@ class RandomJob {
                    [&](const Decided& e) { on_decided(node, e); },
                    [&](const Refused&) { leave(node, "refused"); },
                    [&](const Failed& e) {
-                     trace(node, e.problem.summary);
+                     trace(node, finding_from(e.problem).summary);
                      // A spare that comes after a short job has ended finds nobody.
                      failures_ += node.member->job() != 0 || worlds_.empty() ? 1 : 0;
-                     leave(node, e.problem.id);
+                     leave(node, finding_from(e.problem).id);
                    },
-                   [&](const Say& e) { trace(node, "says " + e.text); },
+                   [&](const Say& e) {
+                     if (verbose_) trace(node, "says " + describe(e));
+                   },
                    [](const StoreStalled&) {},
                },
                notice);
@@ -223,7 +226,6 @@ class RandomJob {
                          std::ranges::all_of(judge.results, [](const auto& result) {
                            return result.payload.ends_with('+');
                          });
-    if (judge.hang) outcomes_.insert("hang");
     if (!judge.problems.empty()) outcomes_.insert("judged a loss");
     if (!disturbed_) {
       EXPECT_TRUE(judge.problems.empty()) << "a brief break lost a node";

@@ -27,7 +27,7 @@ class StoreTest : public testing::Test {
   Store store{4096};
   Instant now{};
   std::vector<Store::Reply> replies;
-  std::optional<std::string> offence;
+  std::optional<Note> offence;
 };
 
 TEST_F(StoreTest, AWaitEndsWhenItsLastKeyAppears) {
@@ -60,7 +60,7 @@ TEST_F(StoreTest, CountersAreDecimalText) {
   EXPECT_EQ(ask(1, StoreOp::get, {"n"})[1], text("-2"));
   ask(1, StoreOp::set, {"n", "many"});
   ask(1, StoreOp::add, {"n"}, 1);
-  EXPECT_THAT(offence, testing::Optional(testing::HasSubstr("holds no number")));
+  EXPECT_EQ(offence, Note{Topic::not_a_number});
 }
 
 TEST_F(StoreTest, ABarrierOpensForAllAtItsSize) {

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "launcher/job/rendezvous_words.h"
 #include "rendezvous/coordinator/placement.h"
 #include "rendezvous/protocol/names.h"
 
@@ -47,12 +48,31 @@ TEST(Wire, ARecordOfAnotherVersionIsNotRead) {
   EXPECT_FALSE(decode_record(bytes));
 }
 
+TEST(Wire, RefusesNotesThatNestWithoutEnd) {
+  Note note;
+  for (int depth = 0; depth < 4; ++depth) note = {.parts = {note}};
+  EXPECT_EQ(std::get<msg::Line>(decode_frame_body(body_of(msg::Line{note})).value()).note, note);
+  for (int depth = 0; depth < 8; ++depth) note = {.parts = {note}};
+  EXPECT_FALSE(decode_frame_body(body_of(msg::Line{note})));
+}
+
+TEST(Words, EveryTopicHasASentenceAndBracesFromAPeerStayText) {
+  for (int topic = 0; topic <= static_cast<int>(kLastTopic); ++topic) {
+    const Note note{.topic = static_cast<Topic>(topic), .detail = "{", .parts = {{.detail = "{}"}}};
+    EXPECT_NE(finding_from({note}).summary, "") << topic;
+  }
+  EXPECT_EQ(describe({{.detail = "{host}"}}), "{host}");
+}
+
 TEST(Names, SortNaturallyAndListBriefly) {
-  EXPECT_EQ(name_list({"n10", "n2", "m03", "n2a"}), "m03, n2, n2a, n10");
+  const auto listed = [](std::vector<std::string> hosts) {
+    return describe({note_of_hosts(Topic::not_ready, std::move(hosts))});
+  };
+  EXPECT_EQ(listed({"n10", "n2", "m03", "n2a"}), "not ready yet: m03, n2, n2a, n10");
+  EXPECT_EQ(listed({"n100", "n010", "n099", "n009"}), "not ready yet: n009, n010, n099, n100");
   EXPECT_TRUE(natural_less("127.0.0.2", "127.0.0.10"));
   EXPECT_TRUE(natural_less("n99999999999999999999998", "n99999999999999999999999"));
-  EXPECT_TRUE(name_list(std::vector<std::string>(20, "n")).ends_with("n and 8 more"));
-  EXPECT_EQ(number_ranges({0, 1, 2, 7, 9, 10}), "0-2,7,9-10");
+  EXPECT_TRUE(listed(std::vector<std::string>(20, "n")).ends_with("n and 8 more"));
   EXPECT_FALSE(is_loopback("127.example.com"));
 }
 

@@ -8,6 +8,7 @@
 #include <list>
 #include <optional>
 
+#include "launcher/job/rendezvous_words.h"
 #include "rendezvous/net/dialer.h"
 #include "rendezvous/net/listener.h"
 #include "rendezvous/net/session.h"
@@ -93,6 +94,12 @@ class LiveJob : public testing::Test {
     client.connection->send(request);
     run_until([&] { return client.received.size() >= reply_size || client.closed; });
     return std::exchange(client.received, {});
+  }
+
+  uint16_t find_free_port() {
+    Listener listener(io, {});
+    EXPECT_FALSE(listener.open("", 0));
+    return listener.port();
   }
 
   boost::asio::io_context io;

@@ -36,12 +36,13 @@ TEST_F(OneNode, GetsAnEmptyStoreEachRoundAndNeedsNoThreadOrTimer) {
 }
 
 TEST_F(OneNode, ABusyPortIsNamed) {
-  const auto holder = Listener::open(io, "", port, {});
+  Listener holder(io, {});
+  ASSERT_FALSE(holder.open("", port));
   Config config = pair(0);
   config.min_nodes = config.max_nodes = 1;
   const Problem problem = next<Failed>(join(config)).problem;
-  EXPECT_EQ(problem.id, "port-in-use");
-  EXPECT_EQ(problem.port, port);
+  EXPECT_EQ(finding_from(problem).id, "port-in-use");
+  EXPECT_EQ(problem.what.port, port);
 }
 
 TEST_F(OneNode, TakesAnotherPortIfThePreferredOneIsBusy) {
@@ -56,7 +57,7 @@ TEST_F(OneNode, LeavesThePortToRankZeroWhenTheStoreIsNotShared) {
   config.share_store = false;
   const Assignment assignment = next<Started>(join(config)).assignment;
   EXPECT_FALSE(assignment.launcher_serves_store);
-  EXPECT_TRUE(Listener::open(io, "", assignment.master_port, {}));
+  EXPECT_FALSE(Listener(io, {}).open("", assignment.master_port));
 }
 
 TEST_F(OneNode, AnswersAFloodOfLargeRequestsInOrder) {
@@ -126,10 +127,10 @@ TEST_F(TwoNodes, NeedTheSameToken) {
     return config;
   };
   Node& first = join(with_token(0, "right"));
-  EXPECT_THAT(next<Failed>(join(with_token(1, "wrong"))).problem.summary,
+  EXPECT_THAT(finding_from(next<Failed>(join(with_token(1, "wrong"))).problem).summary,
               HasSubstr("different DDPRUN_TOKEN"));
-  EXPECT_THAT(next<Say>(first).text, HasSubstr("different DDPRUN_TOKEN"));
-  EXPECT_THAT(next<Failed>(join(with_token(1, ""))).problem.summary,
+  EXPECT_THAT(describe(next<Say>(first)), HasSubstr("different DDPRUN_TOKEN"));
+  EXPECT_THAT(finding_from(next<Failed>(join(with_token(1, ""))).problem).summary,
               HasSubstr("has DDPRUN_TOKEN set"));
   EXPECT_EQ(next<Started>(join(with_token(1, "right"))).assignment.node_count, 2);
 }
@@ -139,14 +140,15 @@ TEST_F(TwoNodes, AnotherProtocolVersionIsNamed) {
   Client& future = connect(port);
   const std::string card = '\x63' + std::string(25, '\0');
   EXPECT_THAT(exchange(future, std::string(kLauncherKnock) + card, 30),
-              testing::StartsWith("ddpr\x01"));
-  EXPECT_THAT(next<Say>(first).text, HasSubstr("speaks version 99"));
+              testing::StartsWith("ddpr\x02"));
+  EXPECT_THAT(describe(next<Say>(first)), HasSubstr("speaks version 99"));
 }
 
 TEST_F(TwoNodes, ASecondNodeZeroOnTheSameMachineIsNamed) {
   Node& first = join(pair(0));
-  EXPECT_THAT(next<Failed>(join(pair(0))).problem.summary, HasSubstr("node rank 0 is used twice"));
-  EXPECT_THAT(next<Say>(first).text, HasSubstr("node rank 0 is used twice"));
+  EXPECT_THAT(finding_from(next<Failed>(join(pair(0))).problem).summary,
+              HasSubstr("node rank 0 is used twice"));
+  EXPECT_THAT(describe(next<Say>(first)), HasSubstr("node rank 0 is used twice"));
 }
 
 TEST_F(TwoNodes, TwoStepsThatDerivedTheSamePortDoNotMeet) {
@@ -166,7 +168,7 @@ TEST_F(TwoNodes, TwoStepsThatDerivedTheSamePortDoNotMeet) {
 TEST_F(TwoNodes, ATimeoutSaysThatTheConnectionWasRefused) {
   Config config = pair(1);
   config.timeouts.join = Duration(500);
-  const Problem problem = next<Failed>(join(config)).problem;
+  const Finding problem = finding_from(next<Failed>(join(config)).problem);
   EXPECT_EQ(problem.id, "rendezvous-timeout");
   EXPECT_THAT(problem.summary, HasSubstr("refused the connection"));
 }
