@@ -11,7 +11,7 @@ import sys
 import pytest
 from support import DDPRUN, PATIENCE, ROOT
 
-LOGS = ROOT / "tests" / "failures" / "logs"
+LOGS = ROOT / "tests" / "saved_logs" / "logs"
 SAVED_REPORT = ROOT / "tests" / "unit" / "diagnosis" / "report-schema-1.json"
 MIB = 1 << 20
 VICTIM = "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer\n"
@@ -31,6 +31,15 @@ def cause_of(*arguments, **options):
 def test_every_labelled_log_gets_its_cause_and_rank():
     done = subprocess.run([sys.executable, LOGS.parent / "score.py", DDPRUN], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize("log", sorted(LOGS.iterdir()), ids=lambda log: log.stem)
+def test_a_saved_log_gets_its_expected_report(log):
+    expected = LOGS.parent / "expected" / f"{log.stem}.txt"
+    report = explain("-", stdin=log.read_bytes()).stdout
+    if os.environ.get("DDPRUN_REWRITE"):
+        expected.write_bytes(report)
+    assert report.decode() == expected.read_text(), "if that is meant, run this test with DDPRUN_REWRITE=1"
 
 
 @pytest.mark.parametrize(
@@ -122,8 +131,9 @@ def test_a_log_of_json_lines_is_not_taken_for_a_report():
         (["."], b"", 1, b"holds no logs"),
         (["-"], b'{"schema": 2}', 1, b"newer ddprun"),
         (["-"], SAVED_REPORT.read_bytes()[:300], 1, b"cut short"),
+        (["-"], VICTIM.encode("utf-16-le"), 1, b"UTF-16 without a byte-order mark"),
     ],
-    ids=["nothing", "flag", "file", "id", "folder", "newer", "damaged"],
+    ids=["nothing", "flag", "file", "id", "folder", "newer", "damaged", "unmarked"],
 )
 def test_bad_input_is_named(tmp_path, arguments, stdin, status, message):
     done = explain(*arguments, stdin=stdin, cwd=tmp_path)
