@@ -8,6 +8,8 @@
 #include "launcher/record/report_files.h"
 #include "launcher/spec/entry_point.h"
 #include "supervisor/base/text.h"
+#include "supervisor/diagnosis/model/cause_ids.h"
+#include "supervisor/os/signals.h"
 
 namespace ddprun {
 namespace {
@@ -19,10 +21,10 @@ int reject(const UsageError& error, const std::string& report_path) {
                 fmt::format("ddprun: error: {}\nSee `ddprun --help`.\n", error.message));
   if (!report_path.empty()) {
     Report report = report_from_finding(
-        {"bad-usage", Severity::error, error.message, {}, {"see `ddprun --help`"}},
-        Outcome::refused);
+        {cause_id::kBadUsage, Severity::error, error.message, {}, {"see `ddprun --help`"}},
+        Outcome::refused, built_in_catalogue());
     report.exit_code = report.root_cause->exit_code = error.exit_code;
-    write_report(report_path, report);
+    ReportFile{ReportFile::Kind::json, report_path, report_to_json(report)}.write();
   }
   return error.exit_code;
 }
@@ -71,7 +73,10 @@ int dispatch(Words words) {
     return reject(line.error(),
                   is_command ? "" : lookup(environment, "DDPRUN_REPORT").value_or(""));
   if (const auto text = text_asked_for(*line)) return os::write_all(STDOUT_FILENO, *text) ? 0 : 1;
-  auto spec = read_job_spec(*line, environment, find_own_paths());
+  auto spec = [&] {
+    const os::ExitOnStopSignal interruptible;  // a file system or a driver may hang
+    return read_job_spec(*line, environment, find_own_paths());
+  }();
   if (!spec) return reject(spec.error(), is_command ? "" : line->text(Flag::report).value_or(""));
   return is_command ? run_doctor(*line, *spec) : run_job(std::move(*spec));
 }

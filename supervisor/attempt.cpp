@@ -5,95 +5,168 @@
 #include <algorithm>
 #include <csignal>
 
-#include "supervisor/base/strings.h"
 #include "supervisor/base/text.h"
 #include "supervisor/diagnosis/blame/rank_failure.h"
+#include "supervisor/diagnosis/model/cause_ids.h"
 #include "supervisor/evidence/inspection.h"
+#include "supervisor/evidence/volumes.h"
 
 namespace ddprun {
 namespace {
 
 using namespace std::chrono_literals;
 
+constexpr auto kStartDeadline = 600s;
+constexpr auto kStartDeadlineAfterSignal = 5s;
 constexpr auto kStackDeadline = 8s;
 constexpr auto kStackDeadlineAfterCtrlC = 2s;
+constexpr auto kFailedRankReadDeadline = 2s;  // the other ranks run on meanwhile
+constexpr auto kLogReadDeadline = 20s;
+constexpr auto kLogReadDeadlineAfterSignal = 3s;  // SIGKILL may be on its way
+constexpr auto kVolumesDeadline = 2s;
 constexpr double kQuietSeconds = 1;
 constexpr auto kStuckCheckInterval = 500ms;
-constexpr char kDumpSeparator = '\x1e';  // JSON never holds one
 
 bool is_stop_signal(std::optional<int> signal) {
   return signal == SIGTERM || signal == SIGINT || signal == SIGHUP;
 }
 
+bool are_quiet(const std::vector<RankRecord>& ranks) {
+  return std::ranges::all_of(ranks, [](const RankRecord& rank) {
+    const auto line = rank.tails.last_line();
+    return !line || line->age_seconds >= kQuietSeconds;
+  });
+}
+
 }  // namespace
 
-Attempt::Attempt(const Services& services, const AttemptSpec& spec, AttemptSettings settings,
-                 AttemptListener listener)
+Attempt::Attempt(const Services& services, AttemptSettings settings, AttemptListener listener)
     : services_(services),
       settings_(std::move(settings)),
       listener_(std::move(listener)),
       machine_(services.loop),
       ranks_(services.reaper, services.processes),
+      starter_(services.loop),
+      log_reader_(services.loop),
+      inspector_(services.loop),
       policy_timer_(services.loop),
-      finish_timer_(services.loop),
       stuck_timer_(services.loop) {
-  OutputRoutes routes{services.loop, services.console, services.followers,
-                      open_filtered_log(spec.filtered_out), open_filtered_log(spec.filtered_err)};
+  start();
+}
+
+void Attempt::start() {
+  reaping_paused_ = services_.reaper.pause();
+  const auto work =
+      [plan = std::exchange(settings_.plan, nullptr),
+       starter = std::exchange(settings_.starter, nullptr), console = services_.console.layout(),
+       observed = settings_.hang_timeout.has_value(), called_off = start_called_off_] {
+        return start_ranks(plan(), starter, console, observed, *called_off);
+      };
+  starter_.run(kStartDeadline, work, [this](auto started) { on_started(std::move(started)); });
+  starter_.when_slow([this] {
+    listener_.say("still starting the ranks: the log folder or the program is slow to open");
+  });
+}
+
+void Attempt::on_started(std::optional<StartedRanks> started) {
+  if (!started) {
+    *start_called_off_ = true;
+    started.emplace().error = {
+        "the ranks could not be started: opening the log folder or the program hangs"};
+  }
+  OutputRoutes routes{services_.loop, services_.console, services_.followers, started->filtered_out,
+                      started->filtered_err};
   if (settings_.hang_timeout) {
-    silence_.emplace(services.loop, services.console, *settings_.hang_timeout,
-                     settings_.progress_pattern, listener_.on_silence);
+    silence_.emplace(services_.loop, services_.console, *settings_.hang_timeout,
+                     settings_.progress_pattern, [this](bool silent) {
+                       if (!policy_->done()) listener_.on_silence(silent);
+                     });
     routes.make_observer = [this] { return silence_->make_observer(); };
   }
-  std::optional<Error> error;
-  for (const RankSpec& rank : spec.ranks) {
-    error = ranks_.start(rank, routes, settings_.starter);
-    if (error) break;
-  }
+  for (StartedRank& rank : started->ranks) ranks_.add(std::move(rank), routes);
+  reaping_paused_.reset();
   policy_.emplace(ranks_.size(), settings_.only_node, settings_.grace);
-  if (error) {
-    fail({.id = "launch-failed",
+  if (started->error && interrupted_) {
+    listener_.say(started->error->message);
+  } else if (started->error) {
+    fail({.id = cause_id::kLaunchFailed,
           .severity = Severity::error,
-          .summary = fmt::format("rank {} could not be started: {}", spec.ranks[ranks_.size()].rank,
-                                 error->message),
+          .summary = started->error->message,
           .fixes = {"check the program, its #! line, and the limits on processes and memory"}});
   } else if (settings_.uninterruptible_timeout) {
     watch_for_stuck_ranks();
   }
+  for (const os::Callback& action : std::exchange(after_start_, {})) action();
 }
 
-void Attempt::stop(Trouble trouble) {
-  if (trouble == Trouble::hang && silence_ && !claimed_) silent_for_ = silence_->seconds_silent();
-  dispatch(StopPolicy::StopRequested{trouble});
+void Attempt::when_started(os::Callback action) {
+  policy_ ? action() : after_start_.push_back(std::move(action));
+}
+
+void Attempt::stop(StopReason reason) {
+  if (reason == StopReason::hang && silence_ && !claimed_) {
+    evidence_.silent_for = silence_->seconds_silent();
+  }
+  when_started([=, this] { dispatch(StopPolicy::StopRequested{reason}); });
 }
 
 void Attempt::fail(Finding finding) {
   if (claimed_) return;
-  troubled_ = true;
+  failed_ = true;
   finding.host = os::host_name();
-  findings_.push_back(std::move(finding));
-  listener_.on_trouble(Trouble::failure);
-  stop(Trouble::failure);
+  evidence_.findings.push_back(std::move(finding));
+  listener_.on_failure(StopReason::failure);
+  stop(StopReason::failure);
 }
 
 void Attempt::interrupt(int signal, bool from_terminal) {
-  troubled_ = true;
+  failed_ = interrupted_ = *start_called_off_ = true;
   interrupted_at_terminal_ = interrupted_at_terminal_ || (from_terminal && signal == SIGINT);
-  dispatch(StopPolicy::Interrupted{signal, from_terminal});
+  starter_.hurry(kStartDeadlineAfterSignal);
+  log_reader_.hurry(kLogReadDeadlineAfterSignal);
+  when_started([=, this] { dispatch(StopPolicy::Interrupted{signal, from_terminal}); });
+}
+
+void Attempt::forward(int signal) {
+  when_started([=, this] { ranks_.signal_ranks(signal); });
+}
+
+void Attempt::add_crash(ReceivedCrash crash) {
+  when_started([this, crash = std::move(crash)] { ranks_.add_crash(crash); });
 }
 
 void Attempt::children_changed() {
-  const auto ended = ranks_.take_ended();
+  if (!policy_) return;
+  auto ended = ranks_.take_ended();
   if (!ended.empty()) machine_.sample_shm();
-  for (const RankOutcome* rank : ended) {
-    const bool failed = rank->exit_code != 0;
-    troubled_ = troubled_ || failed;
-    const bool asks_for_blame = failed && !rank->stopped_by_launcher;
-    dispatch(StopPolicy::RankEnded{
-        failed, asks_for_blame ? peer_error_of(*rank, built_in_catalogue()) : PeerError::none,
-        is_stop_signal(rank->signal)});
+  for (RankRecord& rank : ended) {
+    const bool failed = rank.outcome.exit_code != 0;
+    failed_ = failed_ || failed;
+    if (failed && !rank.outcome.stopped_by_launcher) {
+      unread_failures_.push_back(std::move(rank));
+    } else {
+      dispatch(StopPolicy::RankEnded{failed, PeerError::none, is_stop_signal(rank.outcome.signal)});
+    }
   }
+  read_failed_ranks();
   if (policy_->aborting()) dispatch(StopPolicy::Aborting{ranks_.still_aborting()});
   if (policy_->sweeping() && ended.empty()) sweep();
+}
+
+// Whether a failed rank is a culprit or a victim shows in its output, which may be in files.
+void Attempt::read_failed_ranks() {
+  if (unread_failures_.empty() || log_reader_.busy()) return;
+  const auto ranks = std::exchange(unread_failures_, {});
+  log_reader_.run(
+      kFailedRankReadDeadline, [ranks] { return with_files(ranks); },
+      [this, ranks](const auto& read) {
+        for (const RankRecord& rank : read ? *read : ranks) {
+          dispatch(StopPolicy::RankEnded{true,
+                                         peer_error_of(rank.final_outcome(), built_in_catalogue()),
+                                         is_stop_signal(rank.outcome.signal)});
+        }
+        read_failed_ranks();
+      });
 }
 
 void Attempt::resumed() {
@@ -114,49 +187,36 @@ void Attempt::dispatch(const StopPolicy::Event& event) {
   }
 }
 
-void Attempt::apply(const StopPolicy::TellOthers& effect) { listener_.on_trouble(effect.trouble); }
+void Attempt::apply(const StopPolicy::TellOthers& effect) { listener_.on_failure(effect.reason); }
 
 void Attempt::apply(const StopPolicy::ClaimRanks&) {
-  troubled_ = claimed_ = true;
+  failed_ = claimed_ = true;
   stuck_timer_.cancel();
   ranks_.claim();
 }
 
 void Attempt::apply(const StopPolicy::Inspect& effect) {
   using enum StopPolicy::Inspect::Depth;
-  const auto pids = ranks_.snapshot();
-  const bool wanted =
-      effect.depth == stacks || (effect.depth == stacks_if_quiet && ranks_are_quiet());
-  const auto py_spy =
-      wanted ? find_py_spy(settings_.interpreter, settings_.environment) : std::nullopt;
-  if (!py_spy) return dispatch(StopPolicy::Inspected{});
-  take_stacks(*py_spy, pids, effect.depth == stacks ? kStackDeadline : kStackDeadlineAfterCtrlC);
-}
-
-bool Attempt::ranks_are_quiet() const {
-  return std::ranges::all_of(ranks_.status(), [](const RankStatus& rank) {
-    return !rank.last_line || rank.last_line->age_seconds >= kQuietSeconds;
-  });
-}
-
-void Attempt::take_stacks(const std::string& py_spy, const std::vector<pid_t>& pids,
-                          std::chrono::milliseconds deadline) {
-  const auto work = [&](const os::ChildTask::Say&) {
-    std::string joined;
-    for (const auto& dump : dump_stacks(py_spy, pids, settings_.environment, deadline)) {
-      joined += dump + kDumpSeparator;
+  ranks_.snapshot();
+  if (effect.depth == proc) return dispatch(StopPolicy::Inspected{});
+  const bool if_quiet = effect.depth == stacks_if_quiet;
+  const auto deadline = if_quiet ? kStackDeadlineAfterCtrlC : kStackDeadline;
+  const auto work = [=, ranks = ranks_.records(), interpreter = settings_.interpreter,
+                     environment = settings_.environment] {
+    std::vector<RankOutcome> live;
+    if (if_quiet && !are_quiet(with_files(ranks))) return live;
+    for (const RankRecord& rank : ranks) {
+      if (rank.alive) live.push_back(rank.outcome);
     }
-    return joined;
+    if (const auto py_spy = find_py_spy(interpreter, environment)) {
+      add_stacks(live, *py_spy, environment, deadline);
+    }
+    return live;
   };
-  const auto done = [this, pids](const std::optional<std::string>& joined) {
-    const std::string text = joined.value_or("");
-    const auto dumps = split(text, kDumpSeparator);
-    for (size_t i = 0; i < std::min(dumps.size(), pids.size()); ++i) {
-      ranks_.set_stack(pids[i], parse_stack_dump(dumps[i]));
-    }
+  inspector_.run(deadline + 1s, work, [this](const auto& inspected) {
+    if (inspected) ranks_.set_stacks(*inspected);
     dispatch(StopPolicy::Inspected{});
-  };
-  stack_task_.emplace(services_.loop, services_.reaper, deadline + 1s, work, nullptr, done);
+  });
 }
 
 void Attempt::apply(const StopPolicy::AbortForStacks&) {
@@ -167,7 +227,8 @@ void Attempt::apply(const StopPolicy::AbortForStacks&) {
 void Attempt::apply(const StopPolicy::SignalRanks& effect) { ranks_.signal_groups(effect.signal); }
 
 void Attempt::apply(const StopPolicy::SayWaiting&) {
-  const auto live = ranks_.live_ranks();
+  std::vector<int> live;
+  for (const auto& [rank, pid] : ranks_.live_ranks()) live.push_back(rank);
   const std::string who = live.empty() ? "the ranks' child processes" : format_ranks(live);
   if (!claimed_) {
     return listener_.say(
@@ -179,7 +240,7 @@ void Attempt::apply(const StopPolicy::SayWaiting&) {
 }
 
 void Attempt::apply(const StopPolicy::Sweep& effect) {
-  stack_task_.reset();
+  inspector_.cancel();
   sweep_signal_ = effect.signal;
   sweep();
 }
@@ -199,44 +260,70 @@ void Attempt::sweep() {
 }
 
 void Attempt::apply(const StopPolicy::Finish&) {
-  stuck_timer_.cancel();
   services_.followers.end_all();
-  finish_timer_.start(0s, listener_.on_finished);
+  // From the loop, so that the crash records and signals that came with the last exit are in.
+  stuck_timer_.start(0s, [this] { gather_evidence(); });
 }
 
 // The kernel announces no change of state, so this polls, and only when it was asked for.
 void Attempt::watch_for_stuck_ranks() {
   const auto now = os::Clock::now();
-  for (const RankStatus& rank : ranks_.status()) {
-    const auto process = rank.alive ? os::read_process(rank.pid) : std::nullopt;
+  for (const auto& [rank, pid] : ranks_.live_ranks()) {
+    const auto process = os::read_process(pid);
     if (!process || process->state != 'D') {
-      stuck_since_.erase(rank.rank);
+      stuck_since_.erase(rank);
       continue;
     }
-    const auto stuck_for = now - stuck_since_.emplace(rank.rank, now).first->second;
+    const auto stuck_for = now - stuck_since_.emplace(rank, now).first->second;
     if (stuck_for < *settings_.uninterruptible_timeout) continue;
     return fail(
-        {.id = "unkillable-rank",
+        {.id = cause_id::kUnkillableRank,
          .severity = Severity::error,
-         .summary = fmt::format("rank {} has been stuck in the kernel (state D) for {} s",
-                                rank.rank, stuck_for / 1s),
+         .summary = fmt::format("rank {} has been stuck in the kernel (state D) for {} s", rank,
+                                stuck_for / 1s),
          .evidence = {"TORCHELASTIC_UNINTERRUPTIBLE_STATE_TIMEOUT was reached"},
          .fixes = {"check the node's network filesystems, its GPU driver and its kernel log"}});
   }
   stuck_timer_.start(kStuckCheckInterval, [this] { watch_for_stuck_ranks(); });
 }
 
-Evidence Attempt::take_evidence(const std::vector<std::string>& folders) {
+// The logs and the volumes have a worker each, so that a folder which hangs costs only its part.
+void Attempt::gather_evidence() {
+  ranks_.each_output(&RankOutput::drain);
+  const auto ranks = ranks_.records();
+  for (const RankRecord& rank : ranks) evidence_.ranks.push_back(rank.final_outcome());
+  evidence_.nodes = {failed_ ? machine_.collect() : NodeEvidence{}};
   // Ranks that ended with 0 may yet turn out to have left another node's ranks waiting.
-  Evidence evidence{.ranks = ranks_.outcomes(troubled_ || !settings_.only_node),
-                    .nodes = {troubled_ ? machine_.collect(folders) : NodeEvidence{}},
-                    .findings = std::move(findings_),
-                    .silent_for = silent_for_};
-  if (troubled_) {
-    evidence.nodes[0].flight_recorder_dumps =
-        find_flight_recorder_dumps(settings_.environment, started_at_);
+  if (failed_ || !settings_.only_node) {
+    log_reader_.run(
+        interrupted_ ? kLogReadDeadlineAfterSignal : kLogReadDeadline,
+        [ranks] { return with_files(ranks); },
+        [this](const auto& read) {
+          if (!read) listener_.say("the log folder does not answer; going on without its files");
+          for (size_t i = 0; read && i < read->size(); ++i) {
+            evidence_.ranks[i] = (*read)[i].final_outcome();
+          }
+          finish_if_gathered();
+        });
+    log_reader_.when_slow([this] { listener_.say("waiting to read the ranks' log files"); });
   }
-  return evidence;
+  if (failed_) {
+    const auto look = [folders = settings_.folders, environment = settings_.environment,
+                       since = started_at_] {
+      return std::pair(measure_volumes(folders), find_flight_recorder_dumps(environment, since));
+    };
+    inspector_.run(kVolumesDeadline, look, [this](const auto& found) {
+      NodeEvidence& node = evidence_.nodes[0];
+      if (found) std::tie(node.volumes, node.flight_recorder_dumps) = *found;
+      finish_if_gathered();
+    });
+  }
+  finish_if_gathered();
+}
+
+void Attempt::finish_if_gathered() {
+  if (!log_reader_.busy() && !inspector_.busy())
+    listener_.on_finished(std::move(evidence_), !failed_);
 }
 
 }  // namespace ddprun

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "supervisor/evidence/machine_watch.h"
-#include "supervisor/os/child_task.h"
+#include "supervisor/os/worker.h"
 #include "supervisor/output/silence_watch.h"
 #include "supervisor/rank_set.h"
 #include "supervisor/stop_policy.h"
@@ -25,6 +25,10 @@ struct Services {
 };
 
 struct AttemptSettings {
+  /// These two run off the loop, so they may block and must own what they use.
+  std::function<AttemptSpec()> plan;
+  RankStarter starter = os::spawn;
+
   bool only_node = true;
   std::chrono::seconds grace{30};
   std::optional<os::Clock::duration> hang_timeout;
@@ -32,41 +36,45 @@ struct AttemptSettings {
   std::optional<os::Clock::duration> uninterruptible_timeout;
   bool has_faulthandler = false;
   std::string interpreter;
-  Environment environment;  // the launcher's
-  RankStarter starter = os::spawn;
+  Environment environment;           // the launcher's
+  std::vector<std::string> folders;  // that the job is known to write to
 };
 
 struct AttemptListener {
-  std::function<void(Trouble)> on_trouble;  // first seen on this node
+  std::function<void(StopReason)> on_failure;  // first seen on this node
   std::function<void(bool)> on_silence;
   std::function<void(const std::string&)> say;
-  os::Callback on_finished;  // may destroy the attempt
+  /// `succeeded`: every rank ended with 0 of its own accord.
+  std::function<void(Evidence, bool succeeded)> on_finished;
 };
 
-/// One attempt on this node: starts the ranks, and carries out what `StopPolicy` decides.
+/// One attempt on this node: starts the ranks, carries out what `StopPolicy` decides, and gathers
+/// the evidence.
 class Attempt {
  public:
-  Attempt(const Services& services, const AttemptSpec& spec, AttemptSettings settings,
-          AttemptListener listener);
+  Attempt(const Services& services, AttemptSettings settings, AttemptListener listener);
 
-  void stop(Trouble trouble);
+  void stop(StopReason reason);
   /// Ends the attempt for a reason that the launcher saw for itself.
   void fail(Finding finding);
   void interrupt(int signal, bool from_terminal);
+  /// Passes a signal on to the ranks.
+  void forward(int signal);
+  void add_crash(ReceivedCrash crash);
   /// Call after each round of reaping.
   void children_changed();
   /// Call when the launcher has been suspended, which was no silence of the ranks'.
   void resumed();
 
   RankSet& ranks() { return ranks_; }
-  bool stopping() const { return !policy_->running(); }
-  /// Every rank ended with 0 of its own accord.
-  bool succeeded() const { return !troubled_; }
-
-  /// Call once it has finished. `folders` are those the job is known to write to.
-  Evidence take_evidence(const std::vector<std::string>& folders);
+  bool stopping() const { return policy_ && !policy_->running(); }
 
  private:
+  void start();
+  void on_started(std::optional<StartedRanks> started);
+  void when_started(os::Callback action);
+  void read_failed_ranks();
+
   void dispatch(const StopPolicy::Event& event);
   void apply(const StopPolicy::TellOthers& effect);
   void apply(const StopPolicy::ClaimRanks& effect);
@@ -76,11 +84,11 @@ class Attempt {
   void apply(const StopPolicy::SayWaiting& effect);
   void apply(const StopPolicy::Sweep& effect);
   void apply(const StopPolicy::Finish& effect);
-  void take_stacks(const std::string& py_spy, const std::vector<pid_t>& pids,
-                   std::chrono::milliseconds deadline);
-  bool ranks_are_quiet() const;
   void sweep();
   void watch_for_stuck_ranks();
+
+  void gather_evidence();
+  void finish_if_gathered();
 
   Services services_;
   AttemptSettings settings_;
@@ -88,20 +96,27 @@ class Attempt {
   MachineWatch machine_;
   std::optional<SilenceWatch> silence_;
   RankSet ranks_;
-  std::optional<StopPolicy> policy_;
+  std::optional<StopPolicy> policy_;  // set once the ranks are started
   std::deque<StopPolicy::Event> events_;
+
+  os::Worker starter_;  // its thread is the ranks' parent, so it does nothing else
+  std::shared_ptr<void> reaping_paused_;
+  std::shared_ptr<std::atomic<bool>> start_called_off_ = std::make_shared<std::atomic<bool>>();
+  std::vector<os::Callback> after_start_;
+  os::Worker log_reader_;
+  std::vector<RankRecord> unread_failures_;
+  os::Worker inspector_;
+
   os::Timer policy_timer_;
-  os::Timer finish_timer_;
   os::Timer stuck_timer_;
-  std::optional<os::ChildTask> stack_task_;
   std::map<int, os::Clock::time_point> stuck_since_;
   std::set<pid_t> swept_;
   int sweep_signal_ = 0;
-  bool troubled_ = false;
+  bool failed_ = false;
   bool claimed_ = false;
+  bool interrupted_ = false;
   bool interrupted_at_terminal_ = false;
-  std::optional<double> silent_for_;
-  std::vector<Finding> findings_;
+  Evidence evidence_;
   time_t started_at_ = ::time(nullptr);
 };
 

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "supervisor/os/random.h"
+#include "supervisor/os/signals.h"
 #include "supervisor/os/spawn.h"
 
 namespace ddprun {
@@ -39,9 +40,7 @@ void kill_job(const std::set<pid_t>& sessions, const std::string& mark_entry) {
 void guard(int from_launcher, const std::string& mark_entry) {
   ::setsid();
   os::rename_self("rank-guard");  // so that `pkill -9 -f ddprun` spares it
-  sigset_t all;
-  sigfillset(&all);
-  ::sigprocmask(SIG_SETMASK, &all, nullptr);
+  os::block_all_signals();
   for (int standard = 0; standard < 3; ++standard) ::close(standard);
   std::set<pid_t> sessions;
   for (pid_t message = 0; ::read(from_launcher, &message, sizeof message) == sizeof message;) {

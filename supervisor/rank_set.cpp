@@ -25,6 +25,28 @@ void forbid_core_dump(pid_t pid) {
 
 }  // namespace
 
+void RankRecord::read_files() {
+  tails.read_logs();
+  outcome.error_file = os::read_file(error_file, kMaxErrorFileBytes).value_or("");
+}
+
+RankStatus RankRecord::status() const {
+  return {*outcome.rank, *outcome.local_rank, *outcome.pid, alive, tails.last_line()};
+}
+
+RankOutcome RankRecord::final_outcome() const {
+  RankOutcome whole = outcome;
+  whole.stdout_tail = tails.out.text;
+  whole.stderr_tail = tails.err.text;
+  whole.unkillable = alive;
+  return whole;
+}
+
+std::vector<RankRecord> with_files(std::vector<RankRecord> ranks) {
+  for (RankRecord& rank : ranks) rank.read_files();
+  return ranks;
+}
+
 RankSet::RankSet(os::Reaper& reaper, JobProcesses& processes)
     : reaper_(reaper), processes_(processes) {}
 
@@ -34,16 +56,12 @@ RankSet::~RankSet() {
   }
 }
 
-std::optional<Error> RankSet::start(const RankSpec& spec, const OutputRoutes& routes,
-                                    const RankStarter& starter) {
-  RankOutput output(routes, spec);
-  const auto pid = starter(spec.command, output.stdio());
-  if (!pid) return pid.error();
-  output.close_write_ends();
-  processes_.add_session(*pid);
-  Rank& rank = ranks_.emplace_back(
-      Rank{std::move(output), spec.error_file, {spec.rank, spec.local_rank, host_, *pid}});
-  reaper_.watch(*pid, [this, &rank](const os::ExitStatus& status) {
+void RankSet::add(StartedRank started, const OutputRoutes& routes) {
+  processes_.add_session(started.pid);
+  Rank& rank = ranks_.emplace_back(Rank{RankOutput(routes, std::move(started.streams)),
+                                        started.error_file,
+                                        {started.rank, started.local_rank, host_, started.pid}});
+  reaper_.watch(started.pid, [this, &rank](const os::ExitStatus& status) {
     rank.alive = false;
     rank.outcome.exit_code = status.code;
     rank.outcome.signal = status.signal;
@@ -52,27 +70,17 @@ std::optional<Error> RankSet::start(const RankSpec& spec, const OutputRoutes& ro
     processes_.remove_session(rank.pid());
     newly_ended_.push_back(&rank);
   });
-  return std::nullopt;
 }
 
 double RankSet::seconds_running() const {
   return std::chrono::duration<double>(os::Clock::now() - started_).count();
 }
 
-void RankSet::Rank::read_evidence() {
-  outcome.stdout_tail = output.stdout_tail();
-  outcome.stderr_tail = output.stderr_tail();
-  if (!error_file.empty()) {
-    outcome.error_file = os::read_file(error_file, kMaxErrorFileBytes).value_or("");
-  }
-}
-
-std::vector<const RankOutcome*> RankSet::take_ended() {
-  std::vector<const RankOutcome*> ended;
+std::vector<RankRecord> RankSet::take_ended() {
+  std::vector<RankRecord> ended;
   for (Rank* rank : std::exchange(newly_ended_, {})) {
     rank->output.drain();
-    if (rank->outcome.exit_code != 0) rank->read_evidence();
-    ended.push_back(&rank->outcome);
+    ended.push_back(rank->record());
   }
   return ended;
 }
@@ -121,28 +129,16 @@ void RankSet::signal_ranks(int signal) {
   }
 }
 
-std::vector<pid_t> RankSet::snapshot() {
+void RankSet::snapshot() {
   const auto all = processes_.list();
-  std::vector<pid_t> seen;
   for (Rank& rank : ranks_) {
     if (rank.alive) rank.outcome.snapshots = snapshot_rank(rank.pid(), all);
   }
-  // The ranks themselves first, in case time runs out before their workers' turn.
-  for (const bool first : {true, false}) {
-    for (const Rank& rank : ranks_) {
-      for (const ProcessSnapshot& process : rank.outcome.snapshots) {
-        if (first == (&process == rank.outcome.snapshots.data())) seen.push_back(process.pid);
-      }
-    }
-  }
-  return seen;
 }
 
-void RankSet::set_stack(pid_t pid, const std::vector<PythonFrame>& stack) {
-  for (Rank& rank : ranks_) {
-    for (ProcessSnapshot& process : rank.outcome.snapshots) {
-      if (process.pid == pid) process.stack = stack;
-    }
+void RankSet::set_stacks(const std::vector<RankOutcome>& inspected) {
+  for (const RankOutcome& copy : inspected) {
+    ranks_.at(*copy.local_rank).outcome.snapshots = copy.snapshots;
   }
 }
 
@@ -189,31 +185,17 @@ void RankSet::each_output(const std::function<void(RankOutput&)>& action) {
   for (Rank& rank : ranks_) action(rank.output);
 }
 
-std::vector<int> RankSet::live_ranks() const {
-  std::vector<int> live;
+std::map<int, pid_t> RankSet::live_ranks() const {
+  std::map<int, pid_t> live;
   for (const Rank& rank : ranks_) {
-    if (rank.alive) live.push_back(*rank.outcome.rank);
+    if (rank.alive) live.emplace(*rank.outcome.rank, rank.pid());
   }
   return live;
 }
 
-std::vector<RankStatus> RankSet::status() const {
-  std::vector<RankStatus> all;
-  for (const Rank& rank : ranks_) {
-    all.push_back({*rank.outcome.rank, *rank.outcome.local_rank, rank.pid(), rank.alive,
-                   rank.output.last_line()});
-  }
-  return all;
-}
-
-std::vector<RankOutcome> RankSet::outcomes(bool in_detail) {
-  std::vector<RankOutcome> all;
-  for (Rank& rank : ranks_) {
-    rank.output.drain();
-    if (in_detail) rank.read_evidence();
-    rank.outcome.unkillable = rank.alive;
-    all.push_back(rank.outcome);
-  }
+std::vector<RankRecord> RankSet::records() const {
+  std::vector<RankRecord> all;
+  for (const Rank& rank : ranks_) all.push_back(rank.record());
   return all;
 }
 

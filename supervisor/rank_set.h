@@ -2,18 +2,16 @@
 
 #include <deque>
 #include <functional>
+#include <map>
 #include <optional>
 #include <vector>
 
 #include "supervisor/evidence/crash_listener.h"
 #include "supervisor/job_processes.h"
 #include "supervisor/os/reaper.h"
-#include "supervisor/output/rank_output.h"
+#include "supervisor/rank_start.h"
 
 namespace ddprun {
-
-/// Starts one rank's process as our child.
-using RankStarter = std::function<Result<pid_t>(const os::Command&, const os::Stdio&)>;
 
 /// A rank as `ddprun status` shows it.
 struct RankStatus {
@@ -21,8 +19,25 @@ struct RankStatus {
   int local_rank = 0;
   int pid = 0;
   bool alive = false;
-  std::optional<RankOutput::LastLine> last_line;
+  std::optional<LastLine> last_line;
 };
+
+/// A copy of what is known of a rank, which a worker can complete from the rank's files.
+struct RankRecord {
+  RankOutcome outcome;
+  bool alive = false;
+  Tails tails;
+  std::string error_file;
+
+  /// Blocks on the file system.
+  void read_files();
+  RankStatus status() const;
+  /// With its tails. A rank still alive counts as unkillable.
+  RankOutcome final_outcome() const;
+};
+
+/// The same ranks with their files read. Blocks on the file system.
+std::vector<RankRecord> with_files(std::vector<RankRecord> ranks);
 
 /// The processes of one attempt on this node, and what becomes of each. It decides nothing.
 class RankSet {
@@ -30,12 +45,11 @@ class RankSet {
   RankSet(os::Reaper& reaper, JobProcesses& processes);
   ~RankSet();
 
-  std::optional<Error> start(const RankSpec& spec, const OutputRoutes& routes,
-                             const RankStarter& starter);
+  void add(StartedRank started, const OutputRoutes& routes);
   int size() const { return static_cast<int>(ranks_.size()); }
 
-  /// The ranks that have ended since the last call, with their tails.
-  std::vector<const RankOutcome*> take_ended();
+  /// The ranks that have ended since the last call.
+  std::vector<RankRecord> take_ended();
   void add_crash(ReceivedCrash crash);
 
   /// Marks the live ranks as stopped by us.
@@ -43,9 +57,10 @@ class RankSet {
   void signal_groups(int signal);
   void signal_ranks(int signal);
 
-  /// Records what /proc shows of the live ranks, and returns the processes seen.
-  std::vector<pid_t> snapshot();
-  void set_stack(pid_t pid, const std::vector<PythonFrame>& stack);
+  /// Records what /proc shows of the live ranks.
+  void snapshot();
+  /// Takes the stacks from copies of the snapshots.
+  void set_stacks(const std::vector<RankOutcome>& inspected);
   /// Makes faulthandler dump each Python rank whose stack is unknown, which kills it.
   void abort_for_stacks();
   int still_aborting() const;
@@ -55,10 +70,9 @@ class RankSet {
   std::optional<int> rank_of(pid_t pid) const;
 
   void each_output(const std::function<void(RankOutput&)>& action);
-  std::vector<int> live_ranks() const;
-  std::vector<RankStatus> status() const;
-  /// With the tails and error files, if `in_detail`. A rank still alive counts as unkillable.
-  std::vector<RankOutcome> outcomes(bool in_detail);
+  /// Their global numbers and pids.
+  std::map<int, pid_t> live_ranks() const;
+  std::vector<RankRecord> records() const;
 
  private:
   struct Rank {
@@ -68,7 +82,7 @@ class RankSet {
     bool alive = true;
 
     pid_t pid() const { return *outcome.pid; }
-    void read_evidence();
+    RankRecord record() const { return {outcome, alive, output.tails(), error_file}; }
   };
   double seconds_running() const;
 

@@ -18,9 +18,9 @@ constexpr auto kSayWaitingAfter = 3s;
 constexpr auto kUnkillableAfter = 10s;
 constexpr auto kStrayGrace = 1s;
 
-Trouble trouble_from(PeerError peer_error) {
-  if (peer_error == PeerError::none) return Trouble::failure;
-  return peer_error == PeerError::lost_peer ? Trouble::lost_peer : Trouble::timed_out;
+StopReason stop_reason_for(PeerError peer_error) {
+  if (peer_error == PeerError::none) return StopReason::failure;
+  return peer_error == PeerError::lost_peer ? StopReason::lost_peer : StopReason::timed_out;
 }
 
 }  // namespace
@@ -42,31 +42,31 @@ std::optional<StopPolicy::Instant> StopPolicy::deadline() const {
 void StopPolicy::on(const RankEnded& event) {
   --alive_;
   if (event.failed && !stopping_has_begun()) {
-    const Trouble trouble = trouble_from(event.peer_error);
+    const StopReason reason = stop_reason_for(event.peer_error);
     if (event.by_stop_signal) linger_until_ = now_ + kOwnSignalWait;
-    // The first word, and again when a culprit spares the other nodes their wait.
-    if (!std::exchange(told_others_, true) || trouble == Trouble::failure) {
-      effects_.emplace_back(TellOthers{trouble});
+    // Told again once a culprit is known, so that the other nodes stop waiting for one.
+    if (!std::exchange(told_others_, true) || reason == StopReason::failure) {
+      effects_.emplace_back(TellOthers{reason});
     }
-    meet(trouble);
+    begin_stopping(reason);
   }
   if (alive_ > 0 || phase_ == Phase::sweeping) return;
-  trouble_ || interruption_ ? sweep() : finish();
+  reason_ || interruption_ ? sweep() : finish();
 }
 
 void StopPolicy::on(const StopRequested& event) {
   if (stopping_has_begun()) return;
-  meet(event.trouble);
+  begin_stopping(event.reason);
   if (alive_ == 0) sweep();
 }
 
-void StopPolicy::meet(Trouble trouble) {
-  if (trouble != Trouble::lost_peer || !trouble_) trouble_ = trouble;
+void StopPolicy::begin_stopping(StopReason reason) {
+  if (reason != StopReason::lost_peer || !reason_) reason_ = reason;
   if (alive_ == 0) return;
-  if (trouble == Trouble::failure) {
+  if (reason == StopReason::failure) {
     effects_.emplace_back(ClaimRanks{});
     stop();
-  } else if (trouble == Trouble::hang) {
+  } else if (reason == StopReason::hang) {
     inspect(Inspect::Depth::stacks);
   } else if (phase_ == Phase::running) {
     enter(Phase::awaiting_culprit, now_ + kCulpritWait);
@@ -92,6 +92,8 @@ void StopPolicy::on(const Interrupted& event) {
     effects_.emplace_back(SignalRanks{event.signal});
   } else if (phase_ == Phase::sweeping) {
     if (leftovers_) on(*leftovers_);
+  } else if (alive_ == 0) {  // before any rank was started
+    sweep();
   } else if (!stopping_has_begun()) {
     inspect(event.signal == SIGINT ? Inspect::Depth::stacks_if_quiet : Inspect::Depth::proc);
   }
@@ -99,7 +101,7 @@ void StopPolicy::on(const Interrupted& event) {
 
 void StopPolicy::on(const Inspected&) {
   if (phase_ != Phase::inspecting) return;
-  const bool stuck = trouble_ == Trouble::hang || trouble_ == Trouble::timed_out;
+  const bool stuck = reason_ == StopReason::hang || reason_ == StopReason::timed_out;
   stuck && !interruption_ ? abort_for_stacks() : stop();
 }
 
@@ -126,13 +128,13 @@ void StopPolicy::on(const Tick&) {
   if (!deadline_ || now_ < *deadline_) return;
   switch (phase_) {
     case Phase::awaiting_culprit:
-      if (trouble_ == Trouble::lost_peer && only_node_ && alive_ == 1 &&
+      if (reason_ == StopReason::lost_peer && only_node_ && alive_ == 1 &&
           !std::exchange(waited_longer_, true)) {
         effects_.emplace_back(SayWaiting{});
         return enter(phase_, now_ + kLastRankWait);
       }
-      return inspect(trouble_ == Trouble::timed_out ? Inspect::Depth::stacks
-                                                    : Inspect::Depth::proc);
+      return inspect(reason_ == StopReason::timed_out ? Inspect::Depth::stacks
+                                                      : Inspect::Depth::proc);
     case Phase::inspecting:
       return on(Inspected{});
     case Phase::aborting:

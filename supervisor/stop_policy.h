@@ -23,7 +23,7 @@
 namespace ddprun {
 
 /// What is known of a failure when the stopping begins.
-enum class Trouble {
+enum class StopReason {
   failure,    // a culprit is known, or none is needed
   lost_peer,  // only victims so far; the culprit may still be on its way out
   timed_out,  // only victims so far; the culprit is probably stuck
@@ -41,7 +41,7 @@ class StopPolicy {
     bool by_stop_signal = false;
   };
   struct StopRequested {
-    Trouble trouble = Trouble::failure;
+    StopReason reason = StopReason::failure;
   };
   struct Interrupted {
     int signal = 0;
@@ -62,7 +62,7 @@ class StopPolicy {
       std::variant<RankEnded, StopRequested, Interrupted, Inspected, Aborting, Leftovers, Tick>;
 
   struct TellOthers {
-    Trouble trouble;
+    StopReason reason;
   };
   /// Ranks alive now are ours to stop; how they end is no longer their own doing.
   struct ClaimRanks {};
@@ -89,6 +89,7 @@ class StopPolicy {
   std::optional<Instant> deadline() const;
   bool sweeping() const { return phase_ == Phase::sweeping; }
   bool aborting() const { return phase_ == Phase::aborting; }
+  bool done() const { return phase_ == Phase::done; }
   bool running() const { return phase_ == Phase::running; }
 
  private:
@@ -111,7 +112,7 @@ class StopPolicy {
   void on(const Leftovers& event);
   void on(const Tick& event);
 
-  void meet(Trouble trouble);
+  void begin_stopping(StopReason reason);
   void inspect(Inspect::Depth depth);
   void abort_for_stacks();
   void stop();
@@ -126,7 +127,7 @@ class StopPolicy {
   bool only_node_;
   std::chrono::seconds grace_;
   Phase phase_ = Phase::running;
-  std::optional<Trouble> trouble_;
+  std::optional<StopReason> reason_;
   std::optional<Interrupted> interruption_;
   bool told_others_ = false;
   bool waited_longer_ = false;

@@ -18,8 +18,7 @@ constexpr double kLongestWaitSeconds = 60;  // the deadlines follow the wall clo
 
 }  // namespace
 
-Result<std::unique_ptr<TimerFile>> TimerFile::create(os::EventLoop& loop, const std::string& path,
-                                                     OnExpiry on_expiry) {
+Result<os::Fd> TimerFile::make_fifo(const std::string& path) {
   struct stat info{};
   if (::lstat(path.c_str(), &info) == 0 && (S_ISFIFO(info.st_mode) || info.st_size == 0)) {
     ::unlink(path.c_str());
@@ -28,16 +27,13 @@ Result<std::unique_ptr<TimerFile>> TimerFile::create(os::EventLoop& loop, const 
   // Open for writing too, so that we never see an end of file between clients.
   os::Fd fifo(::open(path.c_str(), O_RDWR | O_CLOEXEC));
   if (!fifo) return os::errno_error(path);
-  return std::make_unique<TimerFile>(loop, path, std::move(fifo), std::move(on_expiry));
+  return fifo;
 }
 
-TimerFile::TimerFile(os::EventLoop& loop, std::string path, os::Fd fifo, OnExpiry on_expiry)
-    : path_(std::move(path)),
-      on_expiry_(std::move(on_expiry)),
+TimerFile::TimerFile(os::EventLoop& loop, os::Fd fifo, OnExpiry on_expiry)
+    : on_expiry_(std::move(on_expiry)),
       watch_(loop, std::move(fifo), [this] { read(); }),
       next_expiry_(loop) {}
-
-TimerFile::~TimerFile() { ::unlink(path_.c_str()); }
 
 void TimerFile::clear() {
   timers_.clear();

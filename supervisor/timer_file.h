@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <map>
-#include <memory>
 #include <optional>
 #include <string>
 
@@ -22,10 +21,9 @@ class TimerFile {
   };
   using OnExpiry = std::function<void(const Timer&)>;
 
-  static Result<std::unique_ptr<TimerFile>> create(os::EventLoop& loop, const std::string& path,
-                                                   OnExpiry on_expiry);
-  TimerFile(os::EventLoop& loop, std::string path, os::Fd fifo, OnExpiry on_expiry);
-  ~TimerFile();
+  /// Blocks on the file system. The caller removes the FIFO when the job is over.
+  static Result<os::Fd> make_fifo(const std::string& path);
+  TimerFile(os::EventLoop& loop, os::Fd fifo, OnExpiry on_expiry);
 
   /// Forgets every timer, as their processes are gone.
   void clear();
@@ -36,7 +34,6 @@ class TimerFile {
   void read();
   void fire_and_wait();
 
-  std::string path_;
   OnExpiry on_expiry_;
   os::ReadWatch watch_;
   os::Timer next_expiry_;

@@ -1,221 +1,287 @@
 #include "launcher/job/job.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <csignal>
 
 #include "launcher/job/slurm_ending.h"
+#include "launcher/job/stalled_start.h"
 #include "launcher/ranks/log_folder.h"
 #include "launcher/ranks/rank_plan.h"
-#include "launcher/record/report_files.h"
 #include "supervisor/base/text.h"
-#include "supervisor/os/random.h"
+#include "supervisor/diagnosis/model/cause_ids.h"
 
 namespace ddprun {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kLogFolderDeadline = 600s;
+constexpr auto kTemporaryFolderDeadline = 15s;  // the job can do without that one
+constexpr auto kChecksDeadline = 60s;
+constexpr auto kSelfTestDeadline = 600s;
+constexpr auto kStallLookDeadline = 15s;
+constexpr auto kSchedulerDeadline = 2s;
+constexpr auto kRemoveFifoDeadline = 2s;
+
+}  // namespace
 
 Job::Job(os::EventLoop& loop, JobProcesses& processes, JobSpec spec)
-    : spec_(std::move(spec)),
+    : spec_(std::make_shared<const JobSpec>(std::move(spec))),
+      policy_(*spec_, built_in_catalogue()),
+      policy_timer_(loop),
       console_(loop),
       followers_(loop),
       services_{loop, reaper_, console_, followers_, processes},
-      messages_(console_, spec_.environment, spec_.log_events),
-      signals_(loop, spec_.stop_signals, [this](const auto& signal) { on_signal(signal); }),
-      status_server_(loop, [this] { return describe_job(); }),
-      rank_environment_(common_environment(spec_)),
-      patience_(loop) {}
+      signals_(loop, spec_->stop_signals, [this](const auto& signal) { on_signal(signal); }),
+      messages_(console_, spec_->environment, spec_->log_events),
+      status_(loop, *spec_, [this] { return attempt_.get(); }),
+      final_report_(services_, messages_, *spec_, workspace_.run_folder),
+      worker_(loop),
+      scheduler_query_(loop),
+      rank_environment_(common_environment(*spec_)) {
+  rank_environment_[kJobVariable] = processes.job_mark();
+}
 
 int Job::run() {
-  if (const auto obstacle = set_up()) spec_.findings.push_back(*obstacle);
-  signals_.read_pending();
-  if (phase_ != Phase::ending) check();
+  prepare();
   services_.loop.run();
-
   std::vector<PipedStream::Unfinished> unfinished;
-  if (attempt_ && exit_code_ == 0) {
+  if (attempt_ && exit_status_ == 0) {
     attempt_->ranks().each_output(
         [&](RankOutput& output) { output.release_unfinished(unfinished); });
   }
   relay_in_background(std::move(unfinished));
-  return exit_code_;
+  return exit_status_;
 }
 
-std::optional<Finding> Job::set_up() {
-  rank_environment_[kJobVariable] = services_.processes.job_mark();
-  if (spec_.crash_capture) set_up_capture();
-  if (lookup(spec_.environment, "TORCHELASTIC_ENABLE_FILE_TIMER") == "1") set_up_timer_file();
-  const auto folder = make_run_folder(spec_);
-  if (folder) run_folder_ = *folder;
-  if (!run_folder_.empty() || !spec_.output.needs_files()) return std::nullopt;
-  if (folder) {
-    return Finding{
-        "log-dir-unwritable",
-        Severity::warning,
-        "no temporary folder is writable, so output goes to the console without prefixes",
-        {},
-        {"give --log-dir a writable folder"}};
+void Job::prepare() {
+  if (spec_->crash_capture) {
+    crashes_.emplace(services_.loop, [this](ReceivedCrash crash) {
+      if (attempt_) attempt_->add_crash(std::move(crash));
+    });
   }
-  return Finding{"log-dir-unwritable",
-                 Severity::error,
-                 "cannot make the log folder " + folder.error().message,
-                 {},
-                 {"give --log-dir a writable folder"}};
+  const bool with_capture = crashes_ && !crashes_->socket_name().empty();
+  const bool needs_folder = spec_->output.log_dir || spec_->output.needs_files();
+  worker_.run(
+      needs_folder ? kLogFolderDeadline : kTemporaryFolderDeadline,
+      [spec = spec_, with_capture] { return make_workspace(*spec, with_capture); },
+      [this](auto made) {
+        on_prepared(made ? std::move(*made) : workspace_after_timeout(*spec_));
+      });
+  worker_.when_slow(
+      [this] { apply(Remark{"waiting for the log folder or the temporary folder"}); });
 }
 
-void Job::set_up_capture() {
-  const bool in_container =
-      spec_.platform == Platform::docker || spec_.platform == Platform::kubernetes;
-  const bool job_ends_with_us = ::getpid() == 1 || (in_container && ::getppid() == 1);
-  crashes_.emplace(services_.loop, [this](ReceivedCrash crash) {
-    if (attempt_) attempt_->ranks().add_crash(std::move(crash));
-  });
-  if (!crashes_->socket_name().empty()) {
-    capture_library_ = extract_capture_library(spec_.environment, job_ends_with_us);
+void Job::on_prepared(Workspace workspace) {
+  workspace_ = std::move(workspace);
+  std::ranges::for_each(workspace_.remarks, remarks());
+  if (workspace_.capture_library) {
+    enable_capture(rank_environment_, *workspace_.capture_library, crashes_->socket_name());
+  } else if (crashes_) {
+    messages_.trace("crash capture is off: no folder can hold its library");
   }
-  if (!capture_library_)
-    return messages_.trace("crash capture is off: no folder can hold its library");
-  enable_capture(rank_environment_, *capture_library_, crashes_->socket_name());
+  if (workspace_.timer_fifo) {
+    timer_file_.emplace(services_.loop, std::move(workspace_.timer_fifo),
+                        [this](const auto& timer) { on_timer_expired(timer); });
+    rank_environment_["TORCHELASTIC_TIMER_FILE"] = workspace_.timer_path;
+  }
+  dispatch_after_signals(
+      JobPolicy::Prepared{workspace_.findings, workspace_.capture_library.has_value(),
+                          spec_->output.needs_files() ? workspace_.run_folder : ""});
 }
 
-void Job::set_up_timer_file() {
-  const std::string path =
-      lookup(spec_.environment, "TORCHELASTIC_TIMER_FILE")
-          .value_or(temporary_folder(spec_.environment) + "/watchdog_timer_" + os::random_uuid());
-  auto file = TimerFile::create(services_.loop, path,
-                                [this](const auto& timer) { on_timer_expired(timer); });
-  if (!file) return messages_.say("the watchdog is off: cannot make " + file.error().message);
-  timer_file_ = std::move(*file);
-  rank_environment_["TORCHELASTIC_TIMER_FILE"] = path;
+void Job::on_signal(const os::ReceivedSignal& signal) {
+  const int number = signal.number;
+  if (number == SIGCHLD) {
+    if (crashes_) crashes_->read_pending();
+    reaper_.reap();
+    if (attempt_) attempt_->children_changed();
+  } else if (number == SIGTERM || number == SIGINT || number == SIGHUP || number == SIGQUIT ||
+             std::ranges::count(spec_->stop_signals, number) > 0) {
+    Interruption interruption{.signal = number, .from_terminal = signal.from_kernel};
+    if (!signal.from_kernel)
+      interruption.sender = identify_sender(signal.sender_pid, signal.sender_uid);
+    dispatch(JobPolicy::Interrupted{interruption});
+  } else if (attempt_ && number == SIGWINCH) {
+    attempt_->ranks().each_output(&RankOutput::follow_window_size);
+  } else if (attempt_ && number == SIGCONT) {
+    attempt_->resumed();
+  } else if (attempt_) {
+    apply(SignalReceived{number, false});
+    attempt_->forward(number);
+  }
 }
 
 void Job::on_timer_expired(const TimerFile::Timer& timer) {
   // The pid is only a claim, so nothing outside the job is signalled for it.
-  const auto rank = phase_ == Phase::running ? attempt_->ranks().rank_of(timer.pid) : std::nullopt;
+  const auto rank = attempt_ ? attempt_->ranks().rank_of(timer.pid) : std::nullopt;
   if (!rank || attempt_->stopping()) return;
   const std::string what =
       fmt::format("rank {} overran its watchdog timer '{}'", *rank, timer.scope);
-  if (timer.signal <= 0) return messages_.say(what);
+  if (timer.signal <= 0) return apply(Remark{what});
   ::kill(timer.pid, timer.signal);
   attempt_->fail(
-      {"watchdog-timeout",
+      {cause_id::kWatchdogTimeout,
        Severity::error,
        what,
        {fmt::format("pid {} was sent {}, as it had asked", timer.pid, signal_name(timer.signal))},
        {"find what blocks in that scope, or give its timer longer"}});
 }
 
-void Job::on_signal(const os::ReceivedSignal& signal) {
-  const int number = signal.number;
-  const bool running = phase_ == Phase::running;
-  if (number == SIGCHLD) {
-    if (crashes_) crashes_->read_pending();
-    reaper_.reap();
-    if (running) attempt_->children_changed();
-  } else if (number == SIGTERM || number == SIGINT || number == SIGHUP || number == SIGQUIT ||
-             std::ranges::count(spec_.stop_signals, number) > 0) {
-    interrupt(signal);
-  } else if (running && number == SIGWINCH) {
-    attempt_->ranks().each_output(&RankOutput::follow_window_size);
-  } else if (running && number == SIGCONT) {
-    attempt_->resumed();
-  } else if (running) {
-    messages_.trace(fmt::format("passing {} on to the ranks", signal_name(number)));
-    attempt_->ranks().signal_ranks(number);
+void Job::dispatch(JobPolicy::Event event) {
+  events_.push_back(std::move(event));
+  if (events_.size() > 1) return;  // an effect has answered; the outer call gets to it
+  for (; !events_.empty(); events_.pop_front()) {
+    for (const auto& effect : policy_.step(events_.front(), os::Clock::now())) {
+      std::visit([this](const auto& which) { apply(which); }, effect);
+    }
+  }
+  policy_timer_.cancel();
+  if (const auto deadline = policy_.deadline()) {
+    policy_timer_.start(*deadline - os::Clock::now(), [this] { dispatch(JobPolicy::Tick{}); });
   }
 }
 
-void Job::interrupt(const os::ReceivedSignal& signal) {
-  const bool repeated = interruption_.has_value();
-  if (!repeated) {
-    messages_.trace(fmt::format("stopping on {}", signal_name(signal.number)));
-    interruption_ = {.signal = signal.number, .from_terminal = signal.from_kernel};
-    if (!signal.from_kernel)
-      interruption_->sender = identify_sender(signal.sender_pid, signal.sender_uid);
+// A stop signal that has already come goes first, so that no rank starts after it and no ending is
+// put down to anything else.
+void Job::dispatch_after_signals(JobPolicy::Event event) {
+  signals_.read_pending();
+  dispatch(std::move(event));
+}
+
+rdzv::Session& Job::session() {
+  if (!session_) {
+    session_.emplace(services_.loop.io(), spec_->rendezvous,
+                     [this](rdzv::Notice notice) { dispatch_after_signals(std::move(notice)); });
   }
-  if (phase_ == Phase::ending) return last_words_->hurry(repeated && signal.number == SIGINT);
-  if (phase_ == Phase::running) return attempt_->interrupt(signal.number, signal.from_kernel);
-  // We told the other nodes of the first signal, and their verdict is worth the short wait.
-  if (phase_ == Phase::judging && repeated && signal.number != SIGINT) return;
-  if (phase_ != Phase::judging) evidence_ = {.findings = findings_};
-  evidence_.nodes = {describe_node(evidence_.nodes.empty() ? NodeEvidence{} : evidence_.nodes[0])};
-  end_alone();
+  return *session_;
 }
 
-NodeEvidence Job::describe_node(NodeEvidence node) {
-  node.host = spec_.rendezvous.host_name;
-  node.platform = spec_.platform;
-  node.visible_gpus = checked_ ? checked_->visible_gpus : std::nullopt;
-  node.interpreter = spec_.entry.interpreter;
-  node.crash_capture = capture_library_.has_value();
-  if (spec_.output.needs_files()) node.log_folder = run_folder_;
-  if (interruption_ && !node.interruption) {
-    node.interruption = interruption_;
-    add_slurm_evidence(*node.interruption, spec_.environment);
-  }
-  return node;
+std::function<void(const std::string&)> Job::remarks() {
+  return [this](const std::string& text) { apply(Remark{text}); };
 }
 
-JobStatus Job::describe_job() {
-  constexpr const char* kStates[] = {"checking", "meeting", "running", "waiting", "ending"};
-  JobStatus status{
-      .pid = ::getpid(),
-      .id = spec_.rendezvous.run_id,
-      .command = fmt::format("{} {}", spec_.entry.target, fmt::join(spec_.entry.arguments, " ")),
-      .interpreter = spec_.entry.interpreter,
-      .state = kStates[static_cast<int>(phase_)],
-      .max_restarts = spec_.rendezvous.max_restarts,
-      .running_seconds = std::chrono::duration<double>(os::Clock::now() - began_).count()};
-  if (spec_.entry.arguments.empty()) status.command.pop_back();
-  if (assignment_) {
-    status.attempt = assignment_->restart_count;
-    status.node_rank = assignment_->node_rank;
-    status.nodes = assignment_->node_count;
-    status.world_size = assignment_->world_size;
-  }
-  if (attempt_) status.ranks = attempt_->ranks().status();
-  if (phase_ == Phase::running && attempt_->stopping()) status.state = "stopping";
-  return status;
+void Job::apply(const JobEvent& event) {
+  const std::initializer_list<JobListener*> listeners = {&messages_, &status_, &final_report_};
+  for (JobListener* listener : listeners) listener->hear(event);
 }
 
-/// Where the ranks succeeded, the attempt left their daemons alone, but the job has failed since.
-void Job::end_leftovers() {
-  if (attempt_ && attempt_->succeeded()) services_.processes.kill_all();
+void Job::apply(const JobPolicy::RunChecks& effect) {
+  JobShape shape = spec_->shape();
+  shape.restart_count = effect.restart_count;
+  checks_.emplace(
+      services_.loop, reaper_, shape.nccl_self_test ? kSelfTestDeadline : kChecksDeadline,
+      [&](const os::ChildTask::Say& say) { return encode_preflight(run_preflight(shape, say)); },
+      remarks(),
+      [this](const auto& result) {
+        dispatch_after_signals(
+            JobPolicy::Checked{result ? decode_preflight(*result) : std::nullopt});
+      });
 }
 
-void Job::end_alone() { end_with(make_report(evidence_, built_in_catalogue())); }
+void Job::apply(const JobPolicy::Preload&) {
+  if (!preloader_) preloader_.emplace(services_, remarks(), *spec_, rank_environment_);
+  preloader_->prepare([this] { dispatch_after_signals(JobPolicy::Preloaded{}); });
+}
 
-void Job::end_with(Report report) {
-  phase_ = Phase::ending;
-  task_.reset();
-  patience_.cancel();
+void Job::apply(const JobPolicy::DescribeStall& effect) {
+  worker_.run(
+      kStallLookDeadline,
+      [effect, spec = spec_, ranks = attempt_->ranks().records()] {
+        return describe_absent_ranks(ranks, effect.waiting_ports, effect.store_port, *spec);
+      },
+      [this](const auto& text) {
+        if (text && *text) dispatch(JobPolicy::StallDescribed{**text});
+      });
+}
+
+void Job::apply(const JobPolicy::CancelWork&) {
+  checks_.reset();
+  if (worker_.busy()) worker_.cancel();
+}
+
+void Job::apply(const JobPolicy::AskScheduler& effect) {
+  scheduler_query_.run(
+      kSchedulerDeadline,
+      [spec = spec_, interruption = effect.interruption]() mutable {
+        add_slurm_evidence(interruption, spec->environment);
+        return interruption;
+      },
+      [this, effect](const auto& answer) {
+        dispatch(JobPolicy::SchedulerAnswered{answer.value_or(effect.interruption)});
+      });
+}
+
+void Job::apply(const JobPolicy::Join& effect) { session().join(effect.facts); }
+void Job::apply(const JobPolicy::Refuse& effect) { session().refuse(effect.payload); }
+void Job::apply(const JobPolicy::FailRound& effect) { session().fail(effect.payload); }
+void Job::apply(const JobPolicy::SetSilent& effect) { session().set_silent(effect.silent); }
+void Job::apply(const JobPolicy::TellAllNodes& effect) { session().announce(effect.text); }
+
+void Job::apply(const JobPolicy::FinishRound& effect) {
+  session().finish({effect.succeeded, effect.leaving, effect.payload});
+}
+
+void Job::apply(const JobPolicy::Decide& effect) {
+  session().decide(effect.payload, effect.may_restart);
+}
+
+void Job::apply(const JobPolicy::StartRanks& effect) {
+  const auto plan = [spec = spec_, common = rank_environment_, place = effect.place,
+                     folder = workspace_.run_folder] {
+    return plan_ranks(*spec, common, place,
+                      make_attempt_folder(folder, place.restart_count, spec->local_ranks));
+  };
+  AttemptSettings settings{
+      .plan = plan,
+      .starter = preloader_ ? preloader_->take_starter() : RankStarter(os::spawn),
+      .only_node = effect.place.node_count == 1,
+      .grace = spec_->shutdown_timeout,
+      .hang_timeout = spec_->hang_timeout,
+      .progress_pattern = spec_->progress_pattern,
+      .uninterruptible_timeout = spec_->uninterruptible_timeout,
+      .has_faulthandler = !lookup(rank_environment_, "PYTHONFAULTHANDLER").value_or("").empty(),
+      .interpreter = spec_->entry.interpreter,
+      .environment = spec_->environment,
+      .folders = {".", workspace_.run_folder, workspace_.temporary_folder}};
+  if (timer_file_) timer_file_->clear();
+  attempt_ = std::make_unique<Attempt>(
+      services_, std::move(settings),
+      AttemptListener{
+          .on_failure = [this](StopReason reason) { dispatch(JobPolicy::RanksFailed{reason}); },
+          .on_silence = [this](bool silent) { dispatch(JobPolicy::RanksSilent{silent}); },
+          .say = remarks(),
+          .on_finished =
+              [this](Evidence evidence, bool succeeded) {
+                dispatch_after_signals(JobPolicy::RanksEnded{std::move(evidence), succeeded});
+              }});
+}
+
+void Job::apply(const JobPolicy::StopRanks& effect) { attempt_->stop(effect.reason); }
+
+void Job::apply(const JobPolicy::InterruptRanks& effect) {
+  attempt_->interrupt(effect.signal, effect.from_terminal);
+}
+
+void Job::apply(const JobPolicy::KillLeftovers&) { services_.processes.kill_all(); }
+
+void Job::apply(const JobPolicy::Exit& effect) {
+  exit_status_ = effect.status;
   preloader_.reset();
-  exit_code_ = report.exit_code;
-  if (exit_code_ != 0) end_leftovers();
-  report.attempts = attempts_;
-  if (report.root_cause && console_.out().reader_gone()) {
-    auto& notes = report.root_cause->notes;
-    notes.emplace(notes.begin(),
-                  "the reader of the job's output went away, which breaks the ranks' writes");
-  }
-  messages_.trace(fmt::format("the job has ended with status {}", exit_code_));
-
-  const SavedReport saved = save_report(report, spec_, run_folder_, evidence_.ranks);
-  std::string text;
-  for (const std::string& problem : saved.problems) text += "ddprun: " + printable(problem) + "\n";
-  text += report_to_text(report, messages_.colour());
-  if (report.root_cause && !saved.path.empty())
-    text += "report: " + printable(saved.path, 4096) + "\n";
-
-  unfinished_endings_ = session_ ? 2 : 1;
-  if (session_) session_->close([this] { stop_loop_if_done(); });
-  last_words_.emplace(services_.loop, console_, followers_, messages_, text,
-                      [this] { stop_loop_if_done(); });
-  if (interruption_) last_words_->hurry(false);
+  const auto one_less = [this,
+                         left = std::make_shared<int>(1 + !!session_ + !!timer_file_)](auto...) {
+    if (--*left == 0) services_.loop.stop();
+  };
+  final_report_.when_done(one_less);
+  if (session_) session_->close(one_less);
+  if (!timer_file_) return;
+  worker_.run(
+      kRemoveFifoDeadline, [path = workspace_.timer_path] { return ::unlink(path.c_str()); },
+      one_less);
 }
 
-void Job::stop_loop_if_done() {
-  if (--unfinished_endings_ == 0) services_.loop.stop();
-}
+void Job::apply(const JobPolicy::HurryExit& effect) { final_report_.hurry(effect.at_once); }
 
 }  // namespace ddprun

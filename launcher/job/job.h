@@ -1,31 +1,24 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <optional>
-#include <string>
-#include <vector>
 
-#include "launcher/preflight/preflight.h"
+#include "launcher/job/job_policy.h"
+#include "launcher/job/workspace.h"
 #include "launcher/ranks/preloader.h"
-#include "launcher/record/last_words.h"
+#include "launcher/record/final_report.h"
 #include "launcher/record/status_link.h"
-#include "launcher/spec/job_spec.h"
 #include "rendezvous/net/session.h"
 #include "supervisor/attempt.h"
-#include "supervisor/diagnosis/report/report.h"
-#include "supervisor/evidence/capture_library.h"
+#include "supervisor/os/child_task.h"
 #include "supervisor/os/signals.h"
 #include "supervisor/timer_file.h"
 
 namespace ddprun {
 
-/// A job on this node, which joins the rendezvous to the supervisor:
-///
-///     checking -> meeting -> running -> judging -> ending
-///        ^                                 |
-///        +-------- restart or resize ------+
-///
-/// A signal ends the job from any phase; while ranks run, by way of stopping them.
+/// A job on this node. It turns what happens into events for `JobPolicy`, and carries out the
+/// effects with the rendezvous, the supervisor and the listeners.
 class Job {
  public:
   Job(os::EventLoop& loop, JobProcesses& processes, JobSpec spec);
@@ -34,76 +27,62 @@ class Job {
   int run();
 
  private:
-  enum class Phase { checking, meeting, running, judging, ending };
-
-  // job.cpp: setting up, signals, and the end.
-  std::optional<Finding> set_up();
-  void set_up_capture();
-  void set_up_timer_file();
-  void on_timer_expired(const TimerFile::Timer& timer);
+  void prepare();
+  void on_prepared(Workspace workspace);
   void on_signal(const os::ReceivedSignal& signal);
-  void interrupt(const os::ReceivedSignal& signal);
-  NodeEvidence describe_node(NodeEvidence node);
-  JobStatus describe_job();
-  void end_leftovers();
-  void end_alone();
-  void end_with(Report report);
-  void stop_loop_if_done();
+  void on_timer_expired(const TimerFile::Timer& timer);
+  void dispatch(JobPolicy::Event event);
+  void dispatch_after_signals(JobPolicy::Event event);
 
-  // job_rounds.cpp: the attempt loop.
-  void check();
-  void on_checked(std::optional<PreflightResult> result);
-  void refuse(const Finding& reason);
-  void join_if_ready();
-  void on(const rdzv::Started& started);
-  void on(const rdzv::Stop& stop);
-  void on_attempt_finished();
-  void on(const rdzv::Judge& judge);
-  void on(const rdzv::Decided& decided);
-  void on(const rdzv::Refused& refused);
-  void on(const rdzv::Failed& failed);
-  void on(const rdzv::Say& say);
-  void on(const rdzv::StoreStalled& stalled);
-  Report read_verdict(const std::string& payload);
+  void apply(const JobEvent& event);
+  void apply(const JobPolicy::RunChecks& effect);
+  void apply(const JobPolicy::Preload& effect);
+  void apply(const JobPolicy::DescribeStall& effect);
+  void apply(const JobPolicy::CancelWork& effect);
+  void apply(const JobPolicy::AskScheduler& effect);
+  void apply(const JobPolicy::Join& effect);
+  void apply(const JobPolicy::Refuse& effect);
+  void apply(const JobPolicy::FailRound& effect);
+  void apply(const JobPolicy::SetSilent& effect);
+  void apply(const JobPolicy::TellAllNodes& effect);
+  void apply(const JobPolicy::FinishRound& effect);
+  void apply(const JobPolicy::Decide& effect);
+  void apply(const JobPolicy::StartRanks& effect);
+  void apply(const JobPolicy::StopRanks& effect);
+  void apply(const JobPolicy::InterruptRanks& effect);
+  void apply(const JobPolicy::KillLeftovers& effect);
+  void apply(const JobPolicy::Exit& effect);
+  void apply(const JobPolicy::HurryExit& effect);
+
   rdzv::Session& session();
-  bool is_one_node() const { return spec_.rendezvous.max_nodes == 1; }
+  std::function<void(const std::string&)> remarks();
 
-  JobSpec spec_;
+  std::shared_ptr<const JobSpec> spec_;  // workers share it, and may outlive us
+  JobPolicy policy_;
+  std::deque<JobPolicy::Event> events_;
+  os::Timer policy_timer_;
+
   os::Reaper reaper_;
   Console console_;
   LogFollowers followers_;
   Services services_;
-  Messages messages_;
   os::SignalReader signals_;
-  StatusServer status_server_;
-  os::Clock::time_point began_ = os::Clock::now();
+
+  Messages messages_;
+  StatusServer status_;
+  FinalReport final_report_;
+
+  os::Worker worker_;
+  os::Worker scheduler_query_;
+  std::optional<os::ChildTask> checks_;
+  Workspace workspace_;
   Environment rank_environment_;
-  std::string run_folder_;
-  std::optional<CaptureLibrary> capture_library_;
   std::optional<CrashListener> crashes_;
-  std::unique_ptr<TimerFile> timer_file_;
+  std::optional<TimerFile> timer_file_;
   std::optional<Preloader> preloader_;
-  std::unique_ptr<rdzv::Session> session_;
-
-  Phase phase_ = Phase::checking;
-  std::optional<os::ChildTask> task_;
-  std::optional<PreflightResult> checked_;
-  bool preloaded_ = false;
-  std::optional<rdzv::Assignment> assignment_;
+  std::optional<rdzv::Session> session_;
   std::unique_ptr<Attempt> attempt_;
-  Evidence evidence_;  // of this node's latest attempt
-  std::vector<Finding> findings_;
-  std::vector<AttemptSummary> attempts_;
-  std::optional<Report> judged_;
-  std::optional<Report> refusal_;
-  std::optional<Interruption> interruption_;
-  bool rendezvous_failed_ = false;
-  bool leaving_ = false;
-  os::Timer patience_;
-
-  std::optional<LastWords> last_words_;
-  int unfinished_endings_ = 0;
-  int exit_code_ = 0;
+  int exit_status_ = 0;
 };
 
 }  // namespace ddprun

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "launcher/job/rendezvous_words.h"
+#include "supervisor/diagnosis/model/cause_ids.h"
 #include "supervisor/diagnosis/model/exchange.h"
 #include "supervisor/os/environment.h"
 
@@ -19,19 +20,27 @@ constexpr size_t kMaxRanksInVerdict = 1024;
 constexpr size_t kMaxFindingsInVerdict = 64;
 constexpr size_t kMaxVersionGroups = 4;
 
-}  // namespace
-
-std::string encode_trouble(Trouble trouble) {
-  if (trouble == Trouble::lost_peer) return "lost-peer";
-  return trouble == Trouble::timed_out ? "timed-out" : "failure";
+Finding release_mismatch(std::string summary, std::string host) {
+  return {.id = cause_id::kRendezvousMismatch,
+          .severity = Severity::error,
+          .summary = std::move(summary),
+          .fixes = {"run the same release of ddprun on every node"},
+          .host = std::move(host)};
 }
 
-Trouble trouble_behind(const rdzv::Stop& stop) {
-  if (stop.why == rdzv::Stop::Why::hang) return Trouble::hang;
-  for (const Trouble trouble : {Trouble::lost_peer, Trouble::timed_out}) {
-    if (stop.payload == encode_trouble(trouble)) return trouble;
+}  // namespace
+
+std::string encode_stop_reason(StopReason reason) {
+  if (reason == StopReason::lost_peer) return "lost-peer";
+  return reason == StopReason::timed_out ? "timed-out" : "failure";
+}
+
+StopReason stop_reason_of(const rdzv::Stop& stop) {
+  if (stop.why == rdzv::Stop::Why::hang) return StopReason::hang;
+  for (const StopReason reason : {StopReason::lost_peer, StopReason::timed_out}) {
+    if (stop.payload == encode_stop_reason(reason)) return reason;
   }
-  return Trouble::failure;
+  return StopReason::failure;
 }
 
 std::string encode_result(const Evidence& evidence, int node_count) {
@@ -39,27 +48,31 @@ std::string encode_result(const Evidence& evidence, int node_count) {
       evidence, std::clamp(kAllResultsBytes / node_count, kMinResultBytes, kMaxResultBytes));
 }
 
-Evidence merge_results(const rdzv::Judge& judge) {
+Evidence merge_results(const rdzv::Judge& judge, const std::optional<OwnResult>& own) {
   Evidence all;
   for (const rdzv::NodePayload& result : judge.results) {
-    if (auto evidence = decode_evidence(result.payload)) {
+    if (own && own->node_rank == result.node_rank) {
+      merge_evidence(all, own->evidence);
+    } else if (auto evidence = decode_evidence(result.payload)) {
       merge_evidence(all, std::move(*evidence));
     } else {  // which must not pass for success
-      all.findings.push_back({"rendezvous-mismatch",
-                              Severity::error,
-                              fmt::format("the result from {} cannot be read", result.host),
-                              {},
-                              {"run the same release of ddprun on every node"},
-                              result.host});
+      all.findings.push_back(release_mismatch(
+          fmt::format("the result from {} cannot be read", result.host), result.host));
     }
   }
   for (const rdzv::Problem& problem : judge.problems) all.findings.push_back(finding_from(problem));
   return all;
 }
 
+bool shows_failed_gpu(const Evidence& evidence, const Catalogue& catalogue) {
+  const auto verdict = diagnose(evidence, catalogue);
+  return verdict && verdict->id == cause_id::kGpuHardwareFault &&
+         verdict->confidence == Confidence::confirmed;
+}
+
 bool allows_restart(const Evidence& evidence) {
   const auto is_final = [](const Finding& finding) {
-    return finding.severity == Severity::error && finding.id != "node-lost";
+    return finding.severity == Severity::error && finding.id != cause_id::kNodeLost;
   };
   return std::ranges::none_of(evidence.findings, is_final) &&
          std::ranges::none_of(evidence.ranks, &RankOutcome::unkillable);
@@ -74,17 +87,25 @@ std::string encode_verdict(Report report) {
   return report_to_json(report);
 }
 
-Report report_from_finding(const Finding& reason, Outcome outcome) {
+Report decode_verdict(const std::string& payload, const std::string& host,
+                      const Catalogue& catalogue) {
+  auto [report, problem] = report_from_json(payload);
+  if (report) return *report;
+  return report_from_finding(release_mismatch("the job's verdict cannot be read: " + problem, host),
+                             Outcome::failed, catalogue);
+}
+
+Report report_from_finding(const Finding& reason, Outcome outcome, const Catalogue& catalogue) {
   Finding located = reason;
   if (located.host.empty()) located.host = os::host_name();
   return {.outcome = outcome,
           .exit_code = 1,
-          .root_cause = verdict_from(located, built_in_catalogue()),
+          .root_cause = verdict_from(located, catalogue),
           .findings = {located}};
 }
 
 std::optional<Finding> compare_versions(const std::vector<rdzv::FactsGroup>& groups) {
-  Finding finding{"version-mismatch",
+  Finding finding{cause_id::kVersionMismatch,
                   Severity::warning,
                   "the nodes run different versions",
                   {},

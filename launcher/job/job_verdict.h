@@ -12,21 +12,33 @@
 namespace ddprun {
 
 /// What a failing node tells the others.
-std::string encode_trouble(Trouble trouble);
-Trouble trouble_behind(const rdzv::Stop& stop);
+std::string encode_stop_reason(StopReason reason);
+StopReason stop_reason_of(const rdzv::Stop& stop);
 
 /// A node's result, small enough that the coordinator can hold every node's.
 std::string encode_result(const Evidence& evidence, int node_count);
-Evidence merge_results(const rdzv::Judge& judge);
+
+struct OwnResult {
+  int node_rank;
+  const Evidence& evidence;
+};
+/// The judge's own evidence stands in for its result, which was cut to fit.
+Evidence merge_results(const rdzv::Judge& judge, const std::optional<OwnResult>& own);
+
+/// Whether a node's own evidence confirms that one of its GPUs has failed.
+bool shows_failed_gpu(const Evidence& evidence, const Catalogue& catalogue);
 
 /// False for failures that a restart would only repeat, or that torchrun does not restart after.
 bool allows_restart(const Evidence& evidence);
 
 /// The verdict on its way to every node. The ranks of a very large job are left out.
 std::string encode_verdict(Report report);
+/// A verdict that cannot be read becomes a failure on `host`.
+Report decode_verdict(const std::string& payload, const std::string& host,
+                      const Catalogue& catalogue);
 
 /// The report of a job that `reason` ended before or without a diagnosis.
-Report report_from_finding(const Finding& reason, Outcome outcome);
+Report report_from_finding(const Finding& reason, Outcome outcome, const Catalogue& catalogue);
 
 /// A warning if the nodes' torch, driver or NCCL differ.
 std::optional<Finding> compare_versions(const std::vector<rdzv::FactsGroup>& groups);

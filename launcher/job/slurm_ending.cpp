@@ -5,7 +5,8 @@
 #include <ctime>
 
 #include "supervisor/base/strings.h"
-#include "supervisor/os/run_program.h"
+#include "supervisor/diagnosis/model/cause_ids.h"
+#include "supervisor/os/helper_process.h"
 
 namespace ddprun {
 namespace {
@@ -18,11 +19,11 @@ std::string ask_scontrol(const std::string& job, const Environment& environment)
   const auto program = os::find_program("scontrol", environment);
   if (!program) return "";
   // Slurm may still be sending SIGTERM to everything in the step.
-  const os::Command command{.program = *program,
-                            .argv = {"scontrol", "--oneliner", "show", "job", job},
-                            .environment = environment,
-                            .blocks_signals = true};
-  return os::run_programs({command}, kScontrolLimit)[0];
+  const os::HelperCommand command{.program = *program,
+                                  .arguments = {"--oneliner", "show", "job", job},
+                                  .environment = environment,
+                                  .blocks_signals = true};
+  return os::run_helpers({command}, kScontrolLimit)[0];
 }
 
 /// The job's name comes first and is the user's text, so fields are taken from after JobState.
@@ -46,13 +47,13 @@ void read_slurm_job(std::string_view description, const Environment& environment
   const auto restarts_at_start =
       to_integer(lookup(environment, "SLURM_RESTART_COUNT").value_or("0"));
   if (state == "TIMEOUT" || (state == "COMPLETING" && field("Reason") == "TimeLimit")) {
-    interruption.cause_id = "scheduler-time-limit";
+    interruption.cause_id = cause_id::kSchedulerTimeLimit;
     interruption.evidence.push_back(job + " reached its time limit of " + field("TimeLimit"));
   } else if (state == "PREEMPTED" || (!preempted_at.empty() && preempted_at != "None")) {
-    interruption.cause_id = "scheduler-preempted";
+    interruption.cause_id = cause_id::kSchedulerPreempted;
     interruption.evidence.push_back(job + " was preempted");
   } else if (restarts_at_start && to_integer(field("Restarts")) > restarts_at_start) {
-    interruption.cause_id = "scheduler-preempted";
+    interruption.cause_id = cause_id::kSchedulerPreempted;
     interruption.evidence.push_back(
         job +
         " was requeued, as happens on preemption, on a node's failure and with scontrol requeue");
@@ -81,11 +82,11 @@ void add_slurm_evidence(Interruption& interruption, const Environment& environme
   const auto end_time = number("SLURM_JOB_END_TIME");
   if (interruption.evidence.size() > known_before || end_time <= 0) return;
   // The variable does not follow a limit that was raised, so only a close match counts. Slurm
-  // checks limits every 30 s, and the ranks have had their time to stop.
+  // checks limits every 30 s.
   constexpr int64_t kLatestAfterLimit = 180;
   const int64_t overdue = std::time(nullptr) - *end_time;
   if (interruption.signal != SIGTERM || overdue < 0 || overdue > kLatestAfterLimit) return;
-  interruption.cause_id = "scheduler-time-limit";
+  interruption.cause_id = cause_id::kSchedulerTimeLimit;
   interruption.evidence.push_back("the time limit of Slurm job " + std::to_string(*job) +
                                   " passed " + std::to_string(overdue) +
                                   " s ago (SLURM_JOB_END_TIME)");

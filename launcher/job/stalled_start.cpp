@@ -10,14 +10,15 @@
 
 namespace ddprun {
 
-std::optional<std::string> describe_absent_ranks(const std::vector<RankStatus>& ranks,
+std::optional<std::string> describe_absent_ranks(const std::vector<RankRecord>& ranks,
                                                  const std::vector<uint16_t>& waiting_ports,
                                                  uint16_t store_port, const JobSpec& spec) {
   const auto all = os::list_processes();
   std::vector<int> absent;
   std::vector<int> ended;
   std::vector<RankOutcome> live;
-  for (const RankStatus& rank : ranks) {
+  for (const RankRecord& record : ranks) {
+    const RankStatus rank = record.status();
     const auto family =
         os::with_descendants(all, [&](const auto& process) { return process.pid == rank.pid; });
     if (rank.alive && !os::find_clients(family, waiting_ports, store_port).empty()) continue;

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <climits>
+#include <filesystem>
 
 #include "supervisor/base/strings.h"
 #include "supervisor/os/files.h"
@@ -17,17 +17,15 @@ constexpr size_t kMaxIdInFolderName = 200;
 
 std::string absolute_path(std::string path) {
   while (path.size() > 1 && path.back() == '/') path.pop_back();
-  char current[PATH_MAX];
-  if (path.starts_with('/') || ::getcwd(current, sizeof current) == nullptr) return path;
-  return fmt::format("{}/{}", current, path);
+  std::error_code error;
+  const std::string absolute = std::filesystem::absolute(path, error);
+  return error ? path : absolute;
 }
 
 /// torchrun leaves this to Python's `mkdtemp`, which makes a relative folder absolute from 3.12 on.
 bool keeps_relative_paths(const std::string& interpreter) {
   constexpr std::string_view kStem = "/python3.";
-  char resolved[PATH_MAX];
-  const std::string_view path =
-      ::realpath(interpreter.c_str(), resolved) != nullptr ? resolved : "";
+  const std::string path = os::real_path(interpreter).value_or("");
   const size_t stem = path.rfind(kStem);
   return stem != std::string_view::npos &&
          to_integer(path.substr(stem + kStem.size())).value_or(12) < 12;

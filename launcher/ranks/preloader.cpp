@@ -46,6 +46,7 @@ Preloader::Preloader(const Services& services, Say say, const JobSpec& spec, Env
       say_(std::move(say)),
       spec_(spec),
       common_(std::move(common)),
+      starter_(services.loop),
       timer_(services.loop) {
   // An outer launcher's values must not pass for a rank's while the modules are imported.
   for (const char* name : {"RANK", "LOCAL_RANK", "GROUP_RANK", "ROLE_RANK", "WORLD_SIZE",
@@ -55,10 +56,9 @@ Preloader::Preloader(const Services& services, Say say, const JobSpec& spec, Env
   if (const auto error = start_server()) obstacle_ = error->message;
 }
 
-Preloader::~Preloader() {
-  discard_waiting();
-  end_server();
-}
+Preloader::~Preloader() { end_server(); }
+
+Preloader::WaitingRank::~WaitingRank() { ::shutdown(channel.get(), SHUT_WR); }
 
 std::optional<Error> Preloader::start_server() {
   if (spec_.entry.kind == JobShape::Entry::program) return Error{"--no-python runs no Python"};
@@ -78,22 +78,37 @@ std::optional<Error> Preloader::start_server() {
   std::vector<std::string> argv = spec_.entry.argv(0);
   argv.insert(argv.begin() + 2, {"-c", bootstrap, spec_.preload});
 
+  const auto ends = std::make_shared<os::Pipe>(std::move(*link));
+  const auto start = [ends, command = os::Command{spec_.entry.program, argv, common_},
+                      console = services_.console.layout()] {
+    OpenedStreams streams({}, console, false);
+    os::Stdio stdio = streams.stdio();
+    stdio.extra = ends->write.get();
+    auto pid = os::spawn(command, stdio);
+    streams.close_write_ends();
+    ends->write.reset();
+    return std::pair(std::move(pid), std::move(streams));
+  };
+  starter_.run(std::nullopt, start, [this, ends, paused = services_.reaper.pause()](auto started) {
+    if (!started) return go_cold("the preloading process could not be started");
+    auto& [pid, streams] = *started;
+    pid ? adopt_server(*pid, std::move(streams), std::move(ends->read))
+        : go_cold(pid.error().message);
+  });
+  return std::nullopt;
+}
+
+void Preloader::adopt_server(pid_t pid, OpenedStreams streams, os::Fd link) {
   server_output_.emplace(OutputRoutes{services_.loop, services_.console, services_.followers},
-                         RankSpec{});
-  os::Stdio stdio = server_output_->stdio();
-  stdio.extra = link->write.get();
-  const auto pid = os::spawn({spec_.entry.program, argv, common_}, stdio);
-  server_output_->close_write_ends();
-  if (!pid) return pid.error();
-  server_ = *pid;
+                         std::move(streams));
+  server_ = pid;
   services_.processes.spare(server_);
   services_.reaper.watch(server_, [this](const os::ExitStatus&) {
     server_ = 0;
     read_answer();  // it may have said why
     go_cold("the preloading process died");
   });
-  link_.emplace(services_.loop, std::move(link->read), [this] { read_answer(); });
-  return std::nullopt;
+  link_.emplace(services_.loop, std::move(link), [this] { read_answer(); });
 }
 
 void Preloader::prepare(os::Callback done) {
@@ -115,13 +130,13 @@ void Preloader::keep_waiting(int seconds_waited) {
 }
 
 void Preloader::request_forks() {
-  discard_waiting();
+  waiting_.clear();
   for (int i = 0; i < spec_.local_ranks; ++i) {
     auto channel = make_socket_pair();
     if (!channel || !os::send_with_descriptors(link_->fd(), "c", {channel->write.get()})) {
       return go_cold(os::errno_error("the preloading process cannot be reached").message);
     }
-    waiting_.push_back({std::move(channel->read)});
+    waiting_.emplace_back(std::move(channel->read));
   }
   os::write_all(link_->fd(), "f");
 }
@@ -150,35 +165,33 @@ void Preloader::take_pids(std::string_view pids) {
   answer();
 }
 
-Result<pid_t> Preloader::start_rank(const os::Command& command, const os::Stdio& stdio) {
-  if (waiting_.empty()) return os::spawn(command, stdio);
-  const WaitingRank rank = std::move(waiting_.front());
-  waiting_.pop_front();
-  const std::vector<int> streams = {stdio.out < 0 ? STDOUT_FILENO : stdio.out,
-                                    stdio.err < 0 ? STDERR_FILENO : stdio.err};
-  if (rank.pid > 0 &&
-      os::send_with_descriptors(rank.channel.get(), encode_order(command, common_), streams)) {
-    ::shutdown(rank.channel.get(), SHUT_WR);
-    return rank.pid;
-  }
-  say_("--preload: a forked rank died while it waited; starting it cold");
-  return os::spawn(command, stdio);
-}
-
-void Preloader::discard_waiting() {
-  for (const WaitingRank& rank : waiting_) ::shutdown(rank.channel.get(), SHUT_WR);
-  waiting_.clear();
+RankStarter Preloader::take_starter() {
+  return [waiting = std::make_shared<std::deque<WaitingRank>>(std::exchange(waiting_, {})),
+          common = common_, say = say_, &loop = services_.loop](
+             const os::Command& command, const os::Stdio& stdio) -> Result<pid_t> {
+    if (waiting->empty()) return os::spawn(command, stdio);
+    const std::vector<int> streams = {stdio.out < 0 ? STDOUT_FILENO : stdio.out,
+                                      stdio.err < 0 ? STDERR_FILENO : stdio.err};
+    const pid_t pid = waiting->front().pid;
+    const bool sent = pid > 0 && os::send_with_descriptors(waiting->front().channel.get(),
+                                                           encode_order(command, common), streams);
+    waiting->pop_front();
+    if (sent) return pid;
+    loop.post([say] { say("--preload: a forked rank died while it waited; starting it cold"); });
+    return os::spawn(command, stdio);
+  };
 }
 
 void Preloader::go_cold(std::string_view reason) {
   if (obstacle_) return;
   obstacle_ = reason;
-  if (done_) discard_waiting();
+  if (done_) waiting_.clear();
   end_server();
   answer();
 }
 
 void Preloader::end_server() {
+  if (starter_.busy()) starter_.cancel();
   link_.reset();
   if (server_output_) server_output_->drain();
   if (server_ == 0) return;

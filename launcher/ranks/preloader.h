@@ -21,17 +21,20 @@ class Preloader {
 
   /// Forks a waiting process for each rank, and calls back when they are there or cannot be had.
   void prepare(os::Callback done);
-  /// Turns a waiting process into this rank, or else starts it cold.
-  Result<pid_t> start_rank(const os::Command& command, const os::Stdio& stdio);
-  /// Ends the processes that are still waiting.
-  void discard_waiting();
+  /// Hands the waiting processes over. The starter turns one into each rank, or else starts the
+  /// rank cold, and those left over end with it.
+  RankStarter take_starter();
 
  private:
+  /// It ends when this does, unless it has been sent a rank's command.
   struct WaitingRank {
+    explicit WaitingRank(os::Fd fd) : channel(std::move(fd)) {}
+    ~WaitingRank();
     os::Fd channel;
     pid_t pid = 0;
   };
   std::optional<Error> start_server();
+  void adopt_server(pid_t pid, OpenedStreams streams, os::Fd link);
   void request_forks();
   void read_answer();
   void take_pids(std::string_view pids);
@@ -44,6 +47,7 @@ class Preloader {
   Say say_;
   const JobSpec& spec_;
   Environment common_;
+  os::Worker starter_;  // its thread is the server's parent
   os::Timer timer_;
   os::Callback done_;
   pid_t server_ = 0;

@@ -84,14 +84,15 @@ AttemptSpec plan_ranks(const JobSpec& spec, const Environment& common,
       return in_folder(fmt::format("{}/{}", index, name));
     };
     const int local_rank = index + (spec.share ? spec.share->first_local_rank : 0);
-    RankSpec rank{
-        .rank = assignment.first_rank + index,
-        .local_rank = index,
-        .command = {spec.entry.program, spec.entry.argv(local_rank), common},
-        .out = plan_stream(spec.output, local_rank, StreamChoice::kOut, own_file("stdout.log")),
-        .err = plan_stream(spec.output, local_rank, StreamChoice::kErr, own_file("stderr.log")),
-        .error_file = own_file("error.json")};
-    rank.prefix =
+    RankSpec rank{.rank = assignment.first_rank + index,
+                  .local_rank = index,
+                  .command = {spec.entry.program, spec.entry.argv(local_rank), common},
+                  .streams = {plan_stream(spec.output, local_rank, StreamChoice::kOut,
+                                          own_file("stdout.log")),
+                              plan_stream(spec.output, local_rank, StreamChoice::kErr,
+                                          own_file("stderr.log"))},
+                  .error_file = own_file("error.json")};
+    rank.streams.prefix =
         fill_template(spec.output.prefix_template, {{"role_name", spec.rendezvous.role},
                                                     {"local_rank", std::to_string(local_rank)},
                                                     {"rank", std::to_string(rank.rank)},

@@ -5,7 +5,7 @@
 
 #include "launcher/spec/job_spec.h"
 #include "rendezvous/protocol/notice.h"
-#include "supervisor/rank_spec.h"
+#include "supervisor/rank_start.h"
 
 namespace ddprun {
 

@@ -1,5 +1,6 @@
 #include "launcher/record/messages.h"
 
+#include <fmt/format.h>
 #include <spdlog/details/null_mutex.h>
 #include <spdlog/logger.h>
 #include <spdlog/sinks/base_sink.h>
@@ -55,7 +56,38 @@ void Messages::trace(std::string_view text) {
 
 void Messages::say(std::string_view text) { logger_->warn(printable(text, kMaxMessageLineBytes)); }
 
-void Messages::show(const Finding& finding) {
+void Messages::hear(const JobEvent& event) {
+  std::visit([this](const auto& which) { show(which); }, event);
+}
+
+void Messages::show(const AttemptStarted& event) {
+  const rdzv::Assignment& place = event.place;
+  trace(fmt::format("attempt {}: node {} of {}, ranks {}-{} of {}, store at {}:{}",
+                    place.restart_count, place.node_rank, place.node_count, place.first_rank,
+                    place.first_rank + event.local_ranks - 1, place.world_size, place.master_addr,
+                    place.master_port));
+}
+
+void Messages::show(const AttemptFailed& event) {
+  const AttemptSummary& failed = event.attempt;
+  say(fmt::format("attempt {} failed [{}]: {}; {}", failed.attempt, failed.id, failed.summary,
+                  event.restarts
+                      ? fmt::format("restart {} of {}", failed.attempt + 1, event.max_restarts)
+                      : "going on with the other nodes"));
+}
+
+void Messages::show(const SignalReceived& event) {
+  const std::string name = signal_name(event.signal);
+  trace(event.stops_job ? "stopping on " + name : "passing " + name + " on to the ranks");
+}
+
+void Messages::show(const JobEnded& event) {
+  trace(fmt::format("the job has ended with status {}", event.report.exit_code));
+}
+
+// Once, however often it is found.
+void Messages::show(const FindingMade& event) {
+  const Finding& finding = event.finding;
   const auto level = finding.severity == Severity::note      ? spdlog::level::info
                      : finding.severity == Severity::warning ? spdlog::level::warn
                                                              : spdlog::level::critical;

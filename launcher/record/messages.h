@@ -4,7 +4,7 @@
 #include <set>
 #include <string>
 
-#include "supervisor/diagnosis/model/finding.h"
+#include "launcher/record/job_event.h"
 #include "supervisor/os/environment.h"
 #include "supervisor/output/console.h"
 
@@ -16,20 +16,28 @@ namespace ddprun {
 
 /// The launcher's own lines on stderr, as many as LOGLEVEL asks for. Text is made safe for a
 /// terminal here.
-class Messages {
+class Messages final : public JobListener {
  public:
   Messages(Console& console, const Environment& environment, bool verbose);
+
+  void hear(const JobEvent& event) override;
 
   /// A step of a healthy job; shown from LOGLEVEL=INFO.
   void trace(std::string_view text);
   /// Something the user should know; shown by default.
   void say(std::string_view text);
-  /// A warning or error, once however often it is found.
-  void show(const Finding& finding);
 
   bool colour() const { return colour_; }
 
  private:
+  void show(const StateChanged&) {}
+  void show(const FindingMade& event);
+  void show(const AttemptStarted& event);
+  void show(const AttemptFailed& event);
+  void show(const SignalReceived& event);
+  void show(const Remark& event) { say(event.text); }
+  void show(const JobEnded& event);
+
   Console& console_;
   bool colour_;
   std::shared_ptr<spdlog::logger> logger_;

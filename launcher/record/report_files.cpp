@@ -1,15 +1,16 @@
 #include "launcher/record/report_files.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
+#include <filesystem>
 
+#include "supervisor/base/json.h"
+#include "supervisor/os/fd.h"
 #include "supervisor/os/files.h"
 
 namespace ddprun {
 namespace {
 
 constexpr size_t kTerminationLogBytes = 4096;
-constexpr int kMaxErrorFileDepth = 32;
 constexpr const char* kDefaultTerminationLog = "/dev/termination-log";
 
 /// Whole lines while they fit. Earlier attempts are left out, so the verdict comes first.
@@ -24,13 +25,12 @@ std::string short_verdict(Report report) {
 /// The root cause's error.json with its status added, as torchrun passes it on. Without one, the
 /// verdict takes its place.
 std::string error_file_for(const Verdict& cause, const std::vector<RankOutcome>& ranks) {
-  using Json = nlohmann::ordered_json;
+  using codec::Json;
   const auto culprit = std::ranges::find(ranks, cause.rank, &RankOutcome::rank);
   Json error;
   int status = cause.exit_code;
   if (culprit != ranks.end()) {
-    const auto shallow = [](int depth, auto, const auto&) { return depth < kMaxErrorFileDepth; };
-    error = Json::parse(culprit->error_file, shallow, false);
+    error = codec::parse(culprit->error_file);
     status = culprit->signal ? -*culprit->signal : culprit->exit_code.value_or(status);
   }
   if (!error.is_object() || !error.contains("message")) {
@@ -43,44 +43,38 @@ std::string error_file_for(const Verdict& cause, const std::vector<RankOutcome>&
 
 }  // namespace
 
-SavedReport save_report(const Report& report, const JobSpec& spec, const std::string& run_folder,
-                        const std::vector<RankOutcome>& ranks) {
-  SavedReport saved;
-  const auto write = [&](const std::string& path, const std::string& content) {
-    const auto error = os::write_file_atomically(path, content);
-    if (error) saved.problems.push_back("cannot write " + error->message);
-  };
-  const auto write_json = [&](const std::string& path) {
-    if (const auto error = write_report(path, report)) {
-      saved.problems.push_back("cannot write " + error->message);
-    } else {
-      saved.path = path;
-    }
-  };
-  if (report.root_cause && !run_folder.empty()) write_json(run_folder + "/ddprun-report.json");
-  if (!spec.report_path.empty()) write_json(spec.report_path);
-  if (!report.root_cause) return saved;
-
-  if (!spec.termination_log.empty()) {
-    write(spec.termination_log, short_verdict(report));
-  } else if (::access(kDefaultTerminationLog, W_OK) == 0) {
-    write(kDefaultTerminationLog, short_verdict(report));
-  }
-  if (const auto folder = lookup(spec.environment, "SM_OUTPUT_DIR");
-      folder && os::is_folder(*folder) && !os::exists(*folder + "/failure")) {
-    write(*folder + "/failure", short_verdict(report));
-  }
-  if (const auto path = lookup(spec.environment, "TORCHELASTIC_ERROR_FILE");
-      path && !path->empty()) {
-    write(*path, error_file_for(*report.root_cause, ranks));
-  }
-  return saved;
+std::optional<Error> ReportFile::write() const {
+  const std::string folder = std::filesystem::path(path).parent_path();
+  if (kind == Kind::json) os::make_folders(folder);
+  if (kind == Kind::if_writable && ::access(path.c_str(), W_OK) != 0) return std::nullopt;
+  if (kind == Kind::if_new && (!os::is_folder(folder) || os::exists(path))) return std::nullopt;
+  return os::write_file_atomically(path, content);
 }
 
-std::optional<Error> write_report(const std::string& path, const Report& report) {
-  const size_t slash = path.rfind('/');
-  if (slash != std::string::npos && slash > 0) os::make_folders(path.substr(0, slash));
-  return os::write_file_atomically(path, report_to_json(report));
+std::vector<ReportFile> report_files(const Report& report, const JobSpec& spec,
+                                     const std::string& run_folder,
+                                     const std::vector<RankOutcome>& ranks) {
+  using enum ReportFile::Kind;
+  std::vector<ReportFile> files;
+  if (report.root_cause && !run_folder.empty()) {
+    files.push_back({json, run_folder + "/ddprun-report.json", report_to_json(report)});
+  }
+  if (!spec.report_path.empty()) files.push_back({json, spec.report_path, report_to_json(report)});
+  if (!report.root_cause) return files;
+
+  if (spec.termination_log.empty()) {
+    files.push_back({if_writable, kDefaultTerminationLog, short_verdict(report)});
+  } else {
+    files.push_back({plain, spec.termination_log, short_verdict(report)});
+  }
+  if (const auto folder = lookup(spec.environment, "SM_OUTPUT_DIR").value_or(""); !folder.empty()) {
+    files.push_back({if_new, folder + "/failure", short_verdict(report)});
+  }
+  if (const auto path = lookup(spec.environment, "TORCHELASTIC_ERROR_FILE").value_or("");
+      !path.empty()) {
+    files.push_back({plain, path, error_file_for(*report.root_cause, ranks)});
+  }
+  return files;
 }
 
 }  // namespace ddprun

@@ -1,6 +1,7 @@
 // The places, besides stderr, where the outcome of a job is left.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,18 +10,26 @@
 
 namespace ddprun {
 
-struct SavedReport {
-  std::string path;  // to show the user; empty if nothing was saved
-  std::vector<std::string> problems;
+struct ReportFile {
+  enum class Kind {
+    json,  // its folder is made if need be
+    plain,
+    if_writable,  // it exists only where someone reads it
+    if_new,       // in a folder that exists, and the script's own goes first
+  };
+  Kind kind;
+  std::string path;
+  std::string content;
+
+  /// Blocks on the file system.
+  std::optional<Error> write() const;
 };
 
-/// Writes --report, and for a job that did not succeed also the log folder's copy, the termination
-/// log, SageMaker's failure file and the launcher's own TORCHELASTIC_ERROR_FILE. `ranks` are this
+/// --report, and for a job that did not succeed also the log folder's copy, the termination log,
+/// SageMaker's failure file and the launcher's own TORCHELASTIC_ERROR_FILE. `ranks` are this
 /// node's.
-SavedReport save_report(const Report& report, const JobSpec& spec, const std::string& run_folder,
-                        const std::vector<RankOutcome>& ranks);
-
-/// Makes the file's folder if need be.
-std::optional<Error> write_report(const std::string& path, const Report& report);
+std::vector<ReportFile> report_files(const Report& report, const JobSpec& spec,
+                                     const std::string& run_folder,
+                                     const std::vector<RankOutcome>& ranks);
 
 }  // namespace ddprun

@@ -14,6 +14,7 @@
 
 namespace ddprun {
 
+BOOST_DESCRIBE_ENUM(JobState, checking, meeting, running, waiting, ending)
 BOOST_DESCRIBE_STRUCT(JobStatus, (),
                       (pid, id, command, interpreter, state, attempt, max_restarts, node_rank,
                        nodes, world_size, running_seconds))
@@ -24,6 +25,7 @@ constexpr size_t kMaxLastLineBytes = 200;
 constexpr size_t kMaxStatusBytes = 4 << 20;
 constexpr size_t kOneSendBytes = 200 << 10;  // fits a socket's default buffer
 constexpr int kAnswerMilliseconds = 2000;
+constexpr std::chrono::seconds kLastLinesDeadline{1};
 
 std::string status_socket_prefix() { return fmt::format("ddprun-status-{}-", ::geteuid()); }
 
@@ -53,8 +55,7 @@ std::optional<JobStatus> decode_status(const std::string& text, int pid) {
     for (const auto& rank : json.at("ranks")) {
       job.ranks.push_back(
           {rank.at(0), rank.at(1), same_pids ? rank.at(2).get<int>() : 0, rank.at(3)});
-      if (rank.size() > 4)
-        job.ranks.back().last_line = RankOutput::LastLine{rank.at(4), rank.at(5)};
+      if (rank.size() > 4) job.ranks.back().last_line = LastLine{rank.at(4), rank.at(5)};
     }
     return job;
   } catch (const std::exception&) {
@@ -76,22 +77,59 @@ std::string read_answer_from(const os::Fd& socket) {
 
 }  // namespace
 
-StatusServer::StatusServer(os::EventLoop& loop, std::function<JobStatus()> describe)
-    : describe_(std::move(describe)), retry_(loop) {
+StatusServer::StatusServer(os::EventLoop& loop, const JobSpec& spec,
+                           std::function<Attempt*()> latest_attempt)
+    : job_{.pid = ::getpid(),
+           .id = spec.rendezvous.run_id,
+           .command = spec.entry.target,
+           .interpreter = spec.entry.interpreter,
+           .max_restarts = spec.rendezvous.max_restarts},
+      latest_attempt_(std::move(latest_attempt)),
+      retry_(loop),
+      log_reader_(loop) {
+  for (const std::string& argument : spec.entry.arguments) job_.command += " " + argument;
   os::Fd socket = os::bind_abstract(status_socket_prefix() + os::random_name(12), SOCK_STREAM);
   if (socket && ::listen(socket.get(), SOMAXCONN) == 0) {
-    watch_.emplace(loop, std::move(socket), [this] { answer(); });
+    watch_.emplace(loop, std::move(socket), [this] { accept(); });
   }
 }
 
-void StatusServer::answer() {
-  const os::Fd client(::accept4(watch_->fd(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-  if (!client && errno != EAGAIN) {  // out of descriptors, which must not make us spin
+void StatusServer::hear(const JobEvent& event) {
+  if (const auto* changed = std::get_if<StateChanged>(&event)) state_ = changed->state;
+  if (const auto* started = std::get_if<AttemptStarted>(&event)) {
+    job_.attempt = started->place.restart_count;
+    job_.node_rank = started->place.node_rank;
+    job_.nodes = started->place.node_count;
+    job_.world_size = started->place.world_size;
+  }
+}
+
+void StatusServer::accept() {
+  const auto client = std::make_shared<os::Fd>(
+      ::accept4(watch_->fd(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+  if (!*client && errno != EAGAIN) {  // out of descriptors, which must not make us spin
     watch_->pause();
     retry_.start(std::chrono::seconds(1), [this] { watch_->resume(); });
   }
-  if (!client || !os::peer_is_same_user(client.get())) return;
-  const JobStatus job = describe_();
+  if (!*client || !os::peer_is_same_user(client->get())) return;
+  if (state_ < JobState::running || latest_attempt_() == nullptr) return answer(*client, {});
+  const auto ranks = latest_attempt_()->ranks().records();
+  if (log_reader_.stuck()) return answer(*client, ranks);
+  watch_->pause();
+  log_reader_.run(
+      kLastLinesDeadline, [ranks] { return with_files(ranks); },
+      [this, client, ranks](const auto& read) {
+        answer(*client, read ? *read : ranks);
+        watch_->resume();
+      });
+}
+
+void StatusServer::answer(const os::Fd& client, const std::vector<RankRecord>& ranks) const {
+  JobStatus job = job_;
+  const bool stopping = state_ == JobState::running && latest_attempt_()->stopping();
+  job.state = stopping ? "stopping" : boost::describe::enum_to_string(state_, "");
+  job.running_seconds = std::chrono::duration<double>(os::Clock::now() - began_).count();
+  for (const RankRecord& rank : ranks) job.ranks.push_back(rank.status());
   std::string text = encode_status(job, kMaxLastLineBytes);
   if (text.size() > kOneSendBytes) text = encode_status(job, 0);
   ::send(client.get(), text.data(), text.size(), MSG_NOSIGNAL);

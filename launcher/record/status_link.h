@@ -6,7 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "supervisor/rank_set.h"
+#include "launcher/record/job_event.h"
+#include "launcher/spec/job_spec.h"
+#include "supervisor/attempt.h"
 
 namespace ddprun {
 
@@ -27,16 +29,24 @@ struct JobStatus {
 
 /// Answers each connection from our own user. It reads nothing, so a client can ask for nothing
 /// else.
-class StatusServer {
+class StatusServer final : public JobListener {
  public:
-  StatusServer(os::EventLoop& loop, std::function<JobStatus()> describe);
+  /// `latest_attempt` gives null before the first.
+  StatusServer(os::EventLoop& loop, const JobSpec& spec, std::function<Attempt*()> latest_attempt);
+
+  void hear(const JobEvent& event) override;
 
  private:
-  void answer();
+  void accept();
+  void answer(const os::Fd& client, const std::vector<RankRecord>& ranks) const;
 
-  std::function<JobStatus()> describe_;
+  JobStatus job_;
+  JobState state_ = JobState::checking;
+  os::Clock::time_point began_ = os::Clock::now();
+  std::function<Attempt*()> latest_attempt_;
   std::optional<os::ReadWatch> watch_;
   os::Timer retry_;
+  os::Worker log_reader_;
 };
 
 /// This user's launchers in this network namespace. One that does not answer within two seconds

@@ -168,7 +168,6 @@ std::optional<UsageError> read_devices(const CommandLine& line, JobSpec& spec) {
          .fixes = {"start fewer ranks, or list more GPUs"}});
   }
   if (const auto mode = line.text(Flag::numa_binding)) {
-    const os::ExitOnStopSignal interruptible;  // a driver may hang
     const auto visible = preflight::find_visible_gpus(spec.environment, "");
     if (!visible) return line.bad_value(Flag::numa_binding, visible.error().message);
     const auto cpus = preflight::plan_numa_binding(*mode, first + spec.local_ranks, visible->gpus,

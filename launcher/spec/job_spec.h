@@ -8,7 +8,7 @@
 #include "launcher/spec/entry_point.h"
 #include "launcher/spec/output_spec.h"
 #include "launcher/spec/rendezvous_plan.h"
-#include "supervisor/output/silence_watch.h"
+#include "supervisor/base/pattern.h"
 
 namespace ddprun {
 
@@ -32,9 +32,9 @@ struct JobSpec {
   std::string signals_text;
   std::vector<int> stop_signals;
   std::chrono::seconds shutdown_timeout{30};
-  std::optional<os::Clock::duration> hang_timeout;
+  std::optional<std::chrono::steady_clock::duration> hang_timeout;
   std::optional<ProgressPattern> progress_pattern;
-  std::optional<os::Clock::duration> uninterruptible_timeout;
+  std::optional<std::chrono::steady_clock::duration> uninterruptible_timeout;
 
   PreflightMode preflight = PreflightMode::on;
   bool crash_capture = true;

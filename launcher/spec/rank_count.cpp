@@ -8,8 +8,7 @@
 #include "launcher/preflight/probes/numa.h"
 #include "supervisor/base/strings.h"
 #include "supervisor/os/files.h"
-#include "supervisor/os/run_program.h"
-#include "supervisor/os/signals.h"
+#include "supervisor/os/helper_process.h"
 
 namespace ddprun {
 namespace {
@@ -22,8 +21,8 @@ int usable_cpus() { return std::max<int>(1, preflight::allowed_cpus().size()); }
 int count_through_torch(std::string_view module, const std::string& interpreter,
                         const Environment& environment) {
   const std::string code = fmt::format("import torch; print(torch.{}.device_count())", module);
-  const std::string output = os::run_programs(
-      {{interpreter, {interpreter, "-c", code}, environment}}, kTorchImportDeadline)[0];
+  const std::string output =
+      os::run_helpers({{interpreter, {"-c", code}, environment}}, kTorchImportDeadline)[0];
   return to_integer(split(trim(output), '\n').back()).value_or(0);
 }
 
@@ -43,7 +42,6 @@ Result<int> count_ranks(const std::string& value, const std::string& interpreter
     return Error{fmt::format("a node can have 1 to {} ranks", kMaxRanksPerNode)};
   }
   if (value == "cpu") return usable_cpus();
-  const os::ExitOnStopSignal interruptible;  // a driver may hang
   if (value == "xpu") {
     const int devices = count_through_torch("xpu", interpreter, environment);
     if (devices > 0) return devices;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "supervisor/os/run_program.h"
+#include "supervisor/os/helper_process.h"
 
 namespace ddprun {
 namespace {
@@ -46,40 +46,30 @@ std::optional<std::string> find_py_spy(const std::string& interpreter,
   return os::find_program("py-spy", environment);
 }
 
-std::vector<std::string> dump_stacks(const std::string& py_spy, const std::vector<pid_t>& pids,
-                                     const Environment& environment,
-                                     std::chrono::milliseconds deadline) {
-  const auto end = std::chrono::steady_clock::now() + deadline;
-  std::vector<std::string> dumps(pids.size());
+void add_stacks(std::vector<RankOutcome>& ranks, const std::string& py_spy,
+                const Environment& environment, std::chrono::seconds deadline) {
+  const auto end = os::Clock::now() + deadline;
+  // The ranks themselves first, in case time runs out before their workers' turn.
+  std::vector<ProcessSnapshot*> missing;
+  for (size_t index = 0; index < kMaxProcessesPerRank; ++index) {
+    for (RankOutcome& rank : ranks) {
+      if (index < rank.snapshots.size() && os::is_python(rank.snapshots[index].pid)) {
+        missing.push_back(&rank.snapshots[index]);
+      }
+    }
+  }
   // Not pausing the rank can never disturb it, but may catch a busy one mid-change; so try again.
   for (int tries = 0; tries < 3; ++tries) {
-    std::vector<size_t> missing;
-    std::vector<os::Command> commands;
-    for (size_t i = 0; i < pids.size(); ++i) {
-      if (!dumps[i].empty() || !os::is_python(pids[i])) continue;
-      missing.push_back(i);
+    std::vector<os::HelperCommand> commands;
+    for (const ProcessSnapshot* process : missing) {
       commands.push_back(
           {py_spy,
-           {"py-spy", "dump", "--nonblocking", "--json", "--pid", std::to_string(pids[i])},
+           {"dump", "--nonblocking", "--json", "--pid", std::to_string(process->pid)},
            environment});
     }
-    const auto left = end - std::chrono::steady_clock::now();
-    auto outputs = os::run_programs(commands, std::chrono::ceil<std::chrono::milliseconds>(left));
-    for (size_t i = 0; i < missing.size(); ++i) dumps[missing[i]] = std::move(outputs[i]);
-  }
-  return dumps;
-}
-
-void add_stacks(std::vector<RankOutcome>& ranks, const std::string& py_spy,
-                const Environment& environment) {
-  std::vector<pid_t> pids;
-  for (const RankOutcome& rank : ranks) {
-    for (const ProcessSnapshot& process : rank.snapshots) pids.push_back(process.pid);
-  }
-  const auto dumps = dump_stacks(py_spy, pids, environment, std::chrono::seconds(10));
-  auto dump = dumps.begin();
-  for (RankOutcome& rank : ranks) {
-    for (ProcessSnapshot& process : rank.snapshots) process.stack = parse_stack_dump(*dump++);
+    const auto dumps = os::run_helpers(commands, end - os::Clock::now());
+    for (size_t i = 0; i < missing.size(); ++i) missing[i]->stack = parse_stack_dump(dumps[i]);
+    std::erase_if(missing, [](const ProcessSnapshot* process) { return !process->stack.empty(); });
   }
 }
 

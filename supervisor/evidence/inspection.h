@@ -20,16 +20,12 @@ std::vector<ProcessSnapshot> snapshot_rank(pid_t rank, const std::vector<os::Pro
 std::optional<std::string> find_py_spy(const std::string& interpreter,
                                        const Environment& environment);
 
-/// py-spy's dump of each process, empty where it failed. Blocks for up to `deadline`.
-std::vector<std::string> dump_stacks(const std::string& py_spy, const std::vector<pid_t>& pids,
-                                     const Environment& environment,
-                                     std::chrono::milliseconds deadline);
-
-/// Fills in the stacks of these ranks' snapshots. Blocks for up to ten seconds.
+/// Fills in the stacks of these ranks' snapshots. Blocks for up to `deadline`.
 void add_stacks(std::vector<RankOutcome>& ranks, const std::string& py_spy,
-                const Environment& environment);
+                const Environment& environment,
+                std::chrono::seconds deadline = std::chrono::seconds(10));
 
-/// The main thread's frames in such a dump, innermost first.
+/// The main thread's frames in a dump of py-spy's, innermost first.
 std::vector<PythonFrame> parse_stack_dump(std::string_view dump);
 
 }  // namespace ddprun

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "supervisor/diagnosis/model/evidence.h"
-#include "supervisor/os/environment.h"
 #include "supervisor/os/event_loop.h"
 
 namespace ddprun {
@@ -19,8 +18,8 @@ class MachineWatch {
   /// Segments vanish with their process, so /dev/shm is looked at every second and on this call.
   void sample_shm();
 
-  /// `folders` are those the job is known to write to.
-  NodeEvidence collect(const std::vector<std::string>& folders);
+  /// Reads only the kernel's own files, which never wait for a server.
+  NodeEvidence collect();
 
  private:
   void keep_sampling();
@@ -33,8 +32,5 @@ class MachineWatch {
   std::optional<uint64_t> machine_kills_before_;
   std::optional<Space> shm_at_peak_;
 };
-
-/// The files that PyTorch's flight recorder has written since `since` (seconds since the epoch).
-std::vector<std::string> find_flight_recorder_dumps(const Environment& environment, time_t since);
 
 }  // namespace ddprun

@@ -1,15 +1,14 @@
 #include "supervisor/os/files.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <climits>
 #include <cstdio>
 #include <cstring>
+#include <filesystem>
 
 #include "supervisor/base/strings.h"
 #include "supervisor/os/fd.h"
@@ -17,6 +16,8 @@
 
 namespace ddprun::os {
 namespace {
+
+namespace fs = std::filesystem;
 
 Fd open_for_reading(const std::string& path) {
   return Fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
@@ -57,41 +58,37 @@ std::optional<std::string> read_file_end(const std::string& path, size_t limit) 
 }
 
 std::optional<std::string> read_link(const std::string& path) {
-  char target[PATH_MAX];
-  const ssize_t length = ::readlink(path.c_str(), target, sizeof target);
-  if (length < 0) return std::nullopt;
-  return std::string(target, length);
+  std::error_code error;
+  const auto target = fs::read_symlink(path, error);
+  return error ? std::nullopt : std::optional(target.string());
+}
+
+std::optional<std::string> real_path(const std::string& path) {
+  std::error_code error;
+  const auto resolved = fs::canonical(path, error);
+  return error ? std::nullopt : std::optional(resolved.string());
 }
 
 std::vector<std::string> list_folder(const std::string& path) {
   std::vector<std::string> names;
-  DIR* folder = ::opendir(path.c_str());
-  if (folder == nullptr) return names;
-  while (const dirent* entry = ::readdir(folder)) {
-    const std::string_view name = entry->d_name;
-    if (name != "." && name != "..") names.emplace_back(name);
+  std::error_code error;
+  for (fs::directory_iterator entry(path, error); entry != end(entry); entry.increment(error)) {
+    names.push_back(entry->path().filename());
   }
-  ::closedir(folder);
   return names;
 }
 
 bool exists(const std::string& path) { return ::access(path.c_str(), F_OK) == 0; }
 
 bool is_folder(const std::string& path) {
-  struct stat info{};
-  return ::stat(path.c_str(), &info) == 0 && S_ISDIR(info.st_mode);
+  std::error_code ignored;
+  return fs::is_directory(path, ignored);
 }
 
 std::optional<Error> make_folders(const std::string& path) {
-  if (::mkdir(path.c_str(), 0777) == 0) return std::nullopt;
-  const size_t slash = path.find_last_of('/');
-  if (errno == ENOENT && slash != std::string::npos && slash > 0) {
-    if (auto error = make_folders(path.substr(0, slash))) return error;
-    if (::mkdir(path.c_str(), 0777) == 0) return std::nullopt;
-  }
-  Error error = errno_error(path);
-  if (is_folder(path)) return std::nullopt;
-  return error;
+  std::error_code error;
+  fs::create_directories(path, error);
+  return error ? std::optional(Error{path + ": " + error.message()}) : std::nullopt;
 }
 
 std::optional<Error> write_file_atomically(const std::string& path, std::string_view content) {
@@ -103,8 +100,7 @@ std::optional<Error> write_file_atomically(const std::string& path, std::string_
   const bool existed = ::stat(path.c_str(), &info) == 0;
   if (existed && !S_ISREG(info.st_mode)) return write_in_place(path, content, 0);
 
-  char resolved[PATH_MAX];
-  const std::string target = ::realpath(path.c_str(), resolved) != nullptr ? resolved : path;
+  const std::string target = real_path(path).value_or(path);
   const std::string draft = target + "." + random_name(8) + ".tmp";
   const Fd fd(::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (!fd) {

@@ -18,6 +18,9 @@ std::optional<std::string> read_file_end(const std::string& path, size_t limit);
 
 std::optional<std::string> read_link(const std::string& path);
 
+/// Absolute and without links. Unset if the path leads nowhere.
+std::optional<std::string> real_path(const std::string& path);
+
 /// Names without "." and "..", in no order. Empty if the folder cannot be read.
 std::vector<std::string> list_folder(const std::string& path);
 

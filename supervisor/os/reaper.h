@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <unordered_map>
 
@@ -23,7 +24,13 @@ class Reaper {
   /// Call on SIGCHLD.
   void reap();
 
+  /// Nothing is collected until the result is released, so that a child which another thread
+  /// starts cannot be gone before it is watched.
+  [[nodiscard]] std::shared_ptr<void> pause();
+
  private:
+  std::weak_ptr<void> paused_;
+  bool missed_ = false;
   std::unordered_map<pid_t, std::function<void(const ExitStatus&)>> watchers_;
 };
 

@@ -3,6 +3,7 @@
 #include <sys/signalfd.h>
 
 #include <csignal>
+#include <system_error>
 
 namespace ddprun::os {
 namespace {
@@ -23,17 +24,12 @@ sigset_t held_signals() {
   return set;
 }
 
-void set_stop_handler(sighandler_t handler, int how_to_mask) {
-  sigset_t set;
-  sigemptyset(&set);
+void exit_if_told_to_stop() {
+  sigset_t pending;
+  ::sigpending(&pending);
   for (const int number : {SIGTERM, SIGINT, SIGQUIT, SIGHUP}) {
-    if (number != SIGHUP || !is_ignored(SIGHUP)) sigaddset(&set, number);
+    if (sigismember(&pending, number) == 1) ::_exit(128 + number);
   }
-  ::sigprocmask(SIG_BLOCK, &set, nullptr);
-  for (const int number : {SIGTERM, SIGINT, SIGQUIT, SIGHUP}) {
-    if (sigismember(&set, number) == 1) ::signal(number, handler);
-  }
-  ::sigprocmask(how_to_mask, &set, nullptr);
 }
 
 Fd open_signal_fd(const std::vector<int>& also) {
@@ -63,11 +59,27 @@ void restore_signals() {
   ::sigprocmask(SIG_SETMASK, &none, nullptr);
 }
 
-ExitOnStopSignal::ExitOnStopSignal() {
-  set_stop_handler([](int number) { ::_exit(128 + number); }, SIG_UNBLOCK);
+void block_all_signals() {
+  sigset_t all;
+  sigfillset(&all);
+  ::pthread_sigmask(SIG_SETMASK, &all, nullptr);
 }
 
-ExitOnStopSignal::~ExitOnStopSignal() { set_stop_handler(SIG_DFL, SIG_BLOCK); }
+ExitOnStopSignal::ExitOnStopSignal() {
+  try {
+    thread_ = std::thread([ended = ended_.get_future()] {
+      while (ended.wait_for(std::chrono::milliseconds(250)) == std::future_status::timeout) {
+        exit_if_told_to_stop();
+      }
+    });
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the checks name that limit
+  }
+}
+
+ExitOnStopSignal::~ExitOnStopSignal() {
+  ended_.set_value();
+  if (thread_.joinable()) thread_.join();
+}
 
 std::optional<int> catchable_signal(std::string_view name) {
   constexpr std::pair<std::string_view, int> kCatchable[] = {

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <functional>
+#include <future>
 #include <optional>
 #include <string_view>
+#include <thread>
 #include <vector>
 
 #include "supervisor/os/event_loop.h"
@@ -17,14 +19,20 @@ void hold_signals();
 /// An ignored SIGHUP stays ignored. Safe between fork and exec.
 void restore_signals();
 
-/// While it lives, a stop signal ends the process at once with 128+N, even as PID 1. For a
-/// blocking wait at a time when there is nothing to clean up.
+/// For the calling thread. Safe between fork and exec.
+void block_all_signals();
+
+/// For blocking work before there is a loop, or anything to clean up. Once it has lived a quarter
+/// of a second, a held stop signal ends the process with 128+N. A thread does that, because a
+/// signal handler does not run while NFS waits for its server.
 class ExitOnStopSignal {
  public:
   ExitOnStopSignal();
   ~ExitOnStopSignal();
-  ExitOnStopSignal(const ExitOnStopSignal&) = delete;
-  ExitOnStopSignal& operator=(const ExitOnStopSignal&) = delete;
+
+ private:
+  std::promise<void> ended_;
+  std::thread thread_;
 };
 
 /// "SIGTERM" gives 15.

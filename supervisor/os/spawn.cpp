@@ -26,21 +26,20 @@ const rlimit& original_descriptor_limit() {
   return limit;
 }
 
-std::vector<char*> c_strings(const std::vector<std::string>& strings) {
-  std::vector<char*> pointers;
-  for (const std::string& text : strings) pointers.push_back(const_cast<char*>(text.c_str()));
-  pointers.push_back(nullptr);
-  return pointers;
+std::vector<std::string> assignments_in(const Environment& environment) {
+  std::vector<std::string> assignments;
+  assignments.reserve(environment.size());
+  for (const auto& [name, value] : environment) assignments.push_back(name + "=" + value);
+  return assignments;
 }
 
 /// Shared with the child until it executes the program, so it can say which step failed.
 struct ExecPlan {
   const char* program;
-  std::vector<char*> argv;
-  std::vector<char*> envp;
+  ExecStrings argv;
+  ExecStrings envp;
   Stdio stdio;
   std::vector<cpu_set_t> cpus;
-  bool blocks_signals;
   pid_t parent;
   const char* failed_step = nullptr;
   int error = 0;
@@ -65,19 +64,13 @@ const char* prepare_and_exec(const ExecPlan& plan) {
       ::sched_setaffinity(0, plan.cpus.size() * sizeof(cpu_set_t), plan.cpus.data()) != 0) {
     return "cannot set the CPUs of ";
   }
-  if (plan.blocks_signals) {
-    sigset_t all;
-    sigfillset(&all);
-    ::sigprocmask(SIG_SETMASK, &all, nullptr);
-  } else {
-    restore_signals();
-  }
-  ::execve(plan.program, plan.argv.data(), plan.envp.data());
+  restore_signals();
+  ::execve(plan.program, plan.argv.pointers(), plan.envp.pointers());
   return "cannot execute ";
 }
 
-// vfork copies no page tables, and the only handler that could run on the borrowed stack just
-// exits.
+// vfork copies no page tables. It is safe here as we have no signal handler that could run on the
+// borrowed stack.
 [[gnu::noinline]] pid_t vfork_and_exec(ExecPlan& plan) {
   const pid_t pid = ::vfork();  // NOLINT(bugprone-unsafe-functions)
   if (pid == 0) {
@@ -97,18 +90,19 @@ std::vector<cpu_set_t> cpu_mask(const std::vector<int>& cpus) {
 
 }  // namespace
 
+ExecStrings::ExecStrings(std::vector<std::string> strings) : strings_(std::move(strings)) {
+  for (std::string& text : strings_) pointers_.push_back(text.data());
+  pointers_.push_back(nullptr);
+}
+
+ExecStrings::ExecStrings(const Environment& environment)
+    : ExecStrings(assignments_in(environment)) {}
+
 Result<pid_t> spawn(const Command& command, const Stdio& stdio) {
   original_descriptor_limit();
-  std::vector<std::string> variables;
-  variables.reserve(command.environment.size());
-  for (const auto& [name, value] : command.environment) variables.push_back(name + "=" + value);
-  ExecPlan plan{command.program.c_str(),
-                c_strings(command.argv),
-                c_strings(variables),
-                stdio,
-                cpu_mask(command.cpus),
-                command.blocks_signals,
-                ::getpid()};
+  ExecPlan plan{command.program.c_str(),          ExecStrings(command.argv),
+                ExecStrings(command.environment), stdio,
+                cpu_mask(command.cpus),           ::getpid()};
   const pid_t pid = vfork_and_exec(plan);
   if (pid < 0) return errno_error("cannot start a process for " + command.program);
   if (plan.failed_step == nullptr) return pid;

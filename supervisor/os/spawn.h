@@ -18,7 +18,19 @@ struct Command {
   std::vector<std::string> argv;
   Environment environment;
   std::vector<int> cpus;  // empty keeps our affinity
-  bool blocks_signals = false;
+};
+
+/// Arguments or variables as `execve` takes them.
+class ExecStrings {
+ public:
+  explicit ExecStrings(std::vector<std::string> strings);
+  explicit ExecStrings(const Environment& environment);
+  ExecStrings(const ExecStrings&) = delete;
+  char* const* pointers() const { return pointers_.data(); }
+
+ private:
+  std::vector<std::string> strings_;
+  std::vector<char*> pointers_;
 };
 
 /// Descriptors for the child; -1 keeps ours.
@@ -29,8 +41,8 @@ struct Stdio {
 };
 
 /// Starts a program as the leader of a new session. It gets no other descriptor, the signal state
-/// and descriptor limit that we were started with, and SIGKILL if we die. Main thread only: the
-/// kernel sends that signal when the forking thread ends.
+/// and descriptor limit that we were started with, and SIGKILL when the calling thread ends. It
+/// blocks until the program is loaded, so the launcher calls it on a `Worker`.
 Result<pid_t> spawn(const Command& command, const Stdio& stdio);
 
 /// Runs `body` in a forked copy of this process that has closed all descriptors from 3 up but

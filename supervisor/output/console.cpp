@@ -5,12 +5,12 @@
 #include <cerrno>
 #include <climits>
 #include <condition_variable>
-#include <csignal>
 #include <mutex>
 #include <string>
 #include <system_error>
 #include <thread>
 
+#include "supervisor/os/signals.h"
 #include "supervisor/os/terminal.h"
 
 namespace ddprun {
@@ -59,9 +59,7 @@ ConsoleStream::~ConsoleStream() {
 }
 
 void ConsoleStream::write_queue(const std::shared_ptr<Queue>& queue, int fd) {
-  sigset_t all;
-  sigfillset(&all);
-  ::pthread_sigmask(SIG_SETMASK, &all, nullptr);
+  os::block_all_signals();
   const size_t most = bytes_per_write(fd);
   std::string batch;
   std::unique_lock lock(queue->mutex);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -17,7 +18,8 @@ class ConsoleStream {
   ~ConsoleStream();
 
   int fd() const { return fd_; }
-  bool is_terminal() const { return is_terminal_; }
+  /// Its descriptor, if it is a terminal.
+  std::optional<int> terminal() const { return is_terminal_ ? std::optional(fd_) : std::nullopt; }
 
   /// Queues text. `author` is whoever may go on with a line that it leaves unfinished.
   void write(const void* author, std::string_view text);
@@ -52,6 +54,13 @@ class ConsoleStream {
   std::vector<std::pair<const void*, os::Callback>> waiters_;
 };
 
+/// What it takes to open a rank's streams.
+struct ConsoleLayout {
+  bool merged = false;
+  std::optional<int> out_terminal;
+  std::optional<int> err_terminal;
+};
+
 class Console {
  public:
   explicit Console(os::EventLoop& loop);
@@ -60,6 +69,7 @@ class Console {
   /// The same object as `out` when both lead to one place, which keeps their order.
   ConsoleStream& err() { return err_ ? *err_ : out_; }
   bool merged() const { return !err_; }
+  ConsoleLayout layout() { return {merged(), out().terminal(), err().terminal()}; }
 
   /// Whole lines of the launcher's own, to stderr.
   void print(std::string_view lines);

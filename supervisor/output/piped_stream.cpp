@@ -49,16 +49,6 @@ void copy_until_closed(const std::vector<PipedStream::Unfinished>& streams) {
 
 }  // namespace
 
-std::optional<PipedStream::Opened> PipedStream::open(os::EventLoop& loop, ConsoleStream* console,
-                                                     OutputObserver observer) {
-  const bool terminal = console != nullptr && console->is_terminal();
-  auto pipe = terminal ? os::make_terminal_like(console->fd()) : os::make_pipe();
-  if (!pipe) return std::nullopt;
-  return Opened{
-      std::make_unique<PipedStream>(loop, std::move(pipe->read), console, std::move(observer)),
-      std::move(pipe->write)};
-}
-
 PipedStream::PipedStream(os::EventLoop& loop, os::Fd read_end, ConsoleStream* console,
                          OutputObserver observer)
     : console_(console), observer_(std::move(observer)), partial_line_timer_(loop) {
@@ -147,8 +137,10 @@ void PipedStream::follow_window_size() {
   if (watch_ && console_ != nullptr) os::copy_window_size(console_->fd(), watch_->fd());
 }
 
-std::string PipedStream::tail() const {
-  return tail_.substr(tail_.size() - std::min(tail_.size(), kTailBytes));
+Tail PipedStream::tail() const {
+  if (!last_output_) return {};
+  return {tail_.substr(tail_.size() - std::min(tail_.size(), kTailBytes)),
+          std::chrono::duration<double>(os::Clock::now() - *last_output_).count()};
 }
 
 std::optional<PipedStream::Unfinished> PipedStream::release() {

@@ -1,15 +1,13 @@
 #pragma once
 
 #include <functional>
-#include <memory>
 #include <optional>
 #include <string>
 
 #include "supervisor/output/console.h"
+#include "supervisor/output/tails.h"
 
 namespace ddprun {
-
-inline constexpr size_t kTailBytes = 64 << 10;
 
 /// Sees each piece of a rank's output.
 using OutputObserver = std::function<void(std::string_view)>;
@@ -18,14 +16,7 @@ using OutputObserver = std::function<void(std::string_view)>;
 /// or a pseudo-terminal if the console is a terminal, so that its end can be kept.
 class PipedStream {
  public:
-  struct Opened {
-    std::unique_ptr<PipedStream> stream;
-    os::Fd write_end;
-  };
-  /// Without a console the output is only kept. Nothing if we are out of descriptors.
-  static std::optional<Opened> open(os::EventLoop& loop, ConsoleStream* console,
-                                    OutputObserver observer);
-
+  /// Without a console the output is only kept.
   PipedStream(os::EventLoop& loop, os::Fd read_end, ConsoleStream* console,
               OutputObserver observer);
   ~PipedStream();
@@ -36,8 +27,7 @@ class PipedStream {
   void mute();
   void follow_window_size();
 
-  std::string tail() const;
-  std::optional<os::Clock::time_point> last_output() const { return last_output_; }
+  Tail tail() const;
 
   /// Where output is still open, its descriptor and the one it belongs on (-1 for nowhere).
   struct Unfinished {

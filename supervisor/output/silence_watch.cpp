@@ -1,6 +1,7 @@
 #include "supervisor/output/silence_watch.h"
 
-#include <boost/regex.hpp>
+#include <algorithm>
+#include <string>
 
 namespace ddprun {
 namespace {
@@ -11,28 +12,6 @@ constexpr std::chrono::milliseconds kSecondLookDelay{150};
 constexpr std::chrono::seconds kPauseCheckInterval{1};
 
 }  // namespace
-
-struct ProgressPattern::Compiled {
-  boost::regex expression;
-};
-
-Result<ProgressPattern> ProgressPattern::compile(const std::string& expression) {
-  try {
-    ProgressPattern pattern;
-    pattern.compiled_ = std::make_shared<Compiled>(Compiled{boost::regex(expression)});
-    return pattern;
-  } catch (const std::runtime_error& error) {
-    return Error{error.what()};
-  }
-}
-
-bool ProgressPattern::matches(std::string_view line) const {
-  try {
-    return boost::regex_search(line.begin(), line.end(), compiled_->expression);
-  } catch (const std::runtime_error&) {
-    return true;  // too hard to decide, and a healthy job must not be stopped for that
-  }
-}
 
 SilenceWatch::SilenceWatch(os::EventLoop& loop, Console& console, os::Clock::duration timeout,
                            std::optional<ProgressPattern> pattern,

@@ -1,24 +1,12 @@
 #pragma once
 
 #include <functional>
-#include <memory>
-#include <string>
+#include <optional>
 
-#include "supervisor/base/result.h"
+#include "supervisor/base/pattern.h"
 #include "supervisor/output/piped_stream.h"
 
 namespace ddprun {
-
-/// A Perl-style regular expression, searched for in the first 4 KiB of a line.
-class ProgressPattern {
- public:
-  static Result<ProgressPattern> compile(const std::string& expression);
-  bool matches(std::string_view line) const;
-
- private:
-  struct Compiled;
-  std::shared_ptr<const Compiled> compiled_;
-};
 
 /// Says when this node's ranks have made no progress for a while, and when they do again.
 class SilenceWatch {

@@ -30,7 +30,7 @@ class Share:
         self.path.mkdir()
         self.backing.mkdir()
         self._server = processes.start([*enter, server, self.backing, "-f", "-s", self.path])
-        self.prefix = ("nsenter", "-t", self._server.pid, "--mount", f"--wd={folder}")
+        self.prefix = ("nsenter", "-t", self._server.pid, "--mount", "env", "-C", folder)
 
         def mounted():
             assert self._server.poll() is None, "mirrorfs could not mount"

@@ -5,7 +5,8 @@
 #include <csignal>
 
 #include "supervisor/os/child_task.h"
-#include "supervisor/os/run_program.h"
+#include "supervisor/os/helper_process.h"
+#include "supervisor/os/spawn.h"
 
 namespace ddprun::os {
 namespace {
@@ -39,11 +40,24 @@ TEST(Spawn, NamesTheStepThatFailed) {
   EXPECT_EQ(pid.error().message, "cannot execute /proc/absent: No such file or directory");
 }
 
-TEST(RunPrograms, CollectsEachOutputAndKillsAtTheDeadline) {
-  const auto shell = [](const char* script) { return Command{"/bin/sh", {"sh", "-c", script}}; };
-  EXPECT_EQ(run_programs({shell("echo a"), shell("echo b; echo c >&2")}, 60s),
+TEST(RunHelpers, CollectsEachOutputAndKillsAtTheDeadline) {
+  const auto shell = [](const char* script) { return HelperCommand{"/bin/sh", {"-c", script}}; };
+  EXPECT_EQ(run_helpers({shell("echo a"), shell("echo b; echo c >&2")}, 60s),
             (std::vector<std::string>{"a\n", "b\n"}));
-  EXPECT_EQ(run_programs({shell("exec sleep 600")}, 50ms), std::vector<std::string>{""});
+  EXPECT_EQ(run_helpers({shell("exec sleep 600")}, 50ms), std::vector<std::string>{""});
+}
+
+TEST(RunHelpers, PassesTheEnvironmentAndSurvivesAMissingProgram) {
+  const HelperCommand echo{"/bin/sh", {"-c", "echo $WORD"}, {{"WORD", "a b"}}};
+  std::vector<HelperCommand> commands(40, echo);
+  commands[1] = {"/proc/absent"};
+  std::vector<std::string> expected(40, "a b\n");
+  expected[1] = "";
+  EXPECT_EQ(run_helpers(commands, 60s), expected);
+}
+
+TEST(RunHelpers, CutsOffAProgramThatNeverStopsWriting) {
+  EXPECT_EQ(run_helpers({{"/usr/bin/yes"}}, 60s)[0].size(), 4U << 20);
 }
 
 std::optional<std::string> result_of(const ChildTask::Work& work, Clock::duration deadline,

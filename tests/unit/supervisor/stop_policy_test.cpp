@@ -141,10 +141,10 @@ TEST(StopPolicy, AnyTroubleEndsInExactlyOneFinishWithoutFurtherHelp) {
     const auto below = [&](int bound) { return static_cast<int>(random() % bound); };
     int alive = 1 + below(4);
     PolicyRun run(alive, below(2) == 0);
-    std::string all = run.send(Policy::StopRequested{static_cast<Trouble>(below(4))});
+    std::string all = run.send(Policy::StopRequested{static_cast<StopReason>(below(4))});
     for (int events = below(12); events > 0; --events) {
       const Policy::Event others[] = {
-          Policy::StopRequested{static_cast<Trouble>(below(4))},
+          Policy::StopRequested{static_cast<StopReason>(below(4))},
           Policy::Interrupted{below(2) == 0 ? SIGINT : SIGTERM, below(2) == 0},
           Policy::Inspected{},
           Policy::Aborting{below(2)},

@@ -1,0 +1,306 @@
+#include "launcher/job/job_policy.h"
+
+#include <algorithm>
+#include <csignal>
+#include <utility>
+
+#include "launcher/job/job_verdict.h"
+#include "launcher/job/rendezvous_words.h"
+#include "supervisor/diagnosis/model/cause_ids.h"
+
+namespace ddprun {
+namespace {
+
+constexpr std::chrono::seconds kVerdictWait{5};  // on top of the other nodes' grace period
+
+bool is_error(const Finding& finding) { return finding.severity == Severity::error; }
+
+void append(std::vector<Finding>& findings, const std::vector<Finding>& more) {
+  findings.insert(findings.end(), more.begin(), more.end());
+}
+
+}  // namespace
+
+JobPolicy::JobPolicy(const JobSpec& spec, const Catalogue& catalogue)
+    : spec_(spec), catalogue_(catalogue) {}
+
+std::vector<JobPolicy::Effect> JobPolicy::step(const Event& event, Instant now) {
+  now_ = now;
+  std::visit([this](const auto& which) { on(which); }, event);
+  return std::exchange(effects_, {});
+}
+
+void JobPolicy::enter(Phase phase) {
+  const auto state_in = [](Phase which) {
+    if (which <= Phase::preloading) return JobState::checking;
+    if (which == Phase::meeting) return JobState::meeting;
+    if (which == Phase::running) return JobState::running;
+    return which == Phase::ended ? JobState::ending : JobState::waiting;
+  };
+  if (state_in(std::exchange(phase_, phase)) != state_in(phase)) {
+    announce(StateChanged{state_in(phase)});
+  }
+}
+
+// Before the ranks start.
+
+void JobPolicy::on(const Prepared& event) {
+  if (phase_ != Phase::preparing) return;
+  prepared_ = event;
+  check();
+}
+
+void JobPolicy::check() {
+  enter(Phase::checking);
+  round_ = {.findings = spec_.findings};
+  append(round_.findings, prepared_.findings);
+  if (spec_.preflight == PreflightMode::off || std::ranges::any_of(round_.findings, is_error)) {
+    return on(Checked{PreflightResult{}});
+  }
+  effects_.emplace_back(RunChecks{place_ ? place_->restart_count + 1 : 0});
+}
+
+void JobPolicy::on(const Checked& event) {
+  if (phase_ != Phase::checking) return;
+  if (!event.result) announce(Remark{"the checks did not finish; starting without them"});
+  round_.checked = event.result.value_or(PreflightResult{});
+  std::vector<Finding>& findings = round_.findings;
+  append(findings, round_.checked.findings);
+  for (Finding& finding : findings) finding.host = spec_.rendezvous.host_name;
+
+  auto reason = std::ranges::find_if(findings, is_error);
+  if (reason == findings.end() && spec_.preflight == PreflightMode::strict) {
+    reason = std::ranges::find(findings, Severity::warning, &Finding::severity);
+  }
+  for (auto finding = findings.begin(); finding != findings.end(); ++finding) {
+    if (finding != reason) announce(FindingMade{*finding});
+  }
+  if (reason != findings.end()) return refuse(*reason);
+  if (spec_.preload.empty()) return join();
+  enter(Phase::preloading);
+  effects_.emplace_back(Preload{});
+}
+
+void JobPolicy::refuse(const Finding& reason) {
+  Report report =
+      report_from_finding(reason, place_ ? Outcome::failed : Outcome::refused, catalogue_);
+  report.findings = round_.findings;
+  if (!is_error(reason)) {
+    report.root_cause->notes.emplace_back("--preflight strict refuses on a warning");
+  }
+  const bool nobody_waits = spec_.rendezvous.max_nodes == 1 || reason.id == cause_id::kSlurmNoSrun;
+  // The others are better off without a node whose GPU has failed than without their job.
+  const bool just_leaves = place_ && reason.id == cause_id::kGpuHardwareFault;
+  if (nobody_waits || just_leaves) return end(report);
+  announce(FindingMade{reason});
+  round_.refusal = report;
+  enter(Phase::meeting);
+  effects_.emplace_back(Refuse{encode_verdict(report)});
+}
+
+void JobPolicy::on(const Preloaded&) {
+  if (phase_ == Phase::preloading) join();
+}
+
+void JobPolicy::join() {
+  enter(Phase::meeting);
+  effects_.emplace_back(Join{round_.checked.versions});
+}
+
+void JobPolicy::on(const rdzv::Notice& notice) {
+  const bool is_ending = phase_ == Phase::concluding && membership_ == Membership::cut_off;
+  if (phase_ == Phase::ended || is_ending) return;
+  std::visit([this](const auto& which) { on(which); }, notice);
+}
+
+void JobPolicy::on(const rdzv::Started& notice) {
+  if (phase_ != Phase::meeting) return;
+  place_ = notice.assignment;
+  if (const auto mismatch = compare_versions(notice.facts)) {
+    announce(FindingMade{*mismatch});
+    if (place_->node_rank == 0) round_.findings.push_back(*mismatch);
+  }
+  announce(AttemptStarted{*place_, spec_.local_ranks});
+  enter(Phase::running);
+  effects_.emplace_back(StartRanks{*place_});
+}
+
+void JobPolicy::on(const rdzv::Refused& notice) {
+  Report report = read_verdict(notice.payload);
+  // Each node shows the refusal that came first, and keeps its own among the findings.
+  if (round_.refusal && report.findings != round_.refusal->findings) {
+    append(report.findings, round_.refusal->findings);
+  }
+  end(report);
+}
+
+void JobPolicy::on(const rdzv::Say& notice) { announce(Remark{describe(notice)}); }
+
+// While the ranks run.
+
+void JobPolicy::on(const RanksFailed& event) {
+  if (phase_ == Phase::running) effects_.emplace_back(FailRound{encode_stop_reason(event.reason)});
+}
+
+void JobPolicy::on(const RanksSilent& event) {
+  if (phase_ == Phase::running) effects_.emplace_back(SetSilent{event.silent});
+}
+
+void JobPolicy::on(const rdzv::Stop& notice) {
+  if (phase_ == Phase::running) effects_.emplace_back(StopRanks{stop_reason_of(notice)});
+}
+
+void JobPolicy::on(const rdzv::StoreStalled& notice) {
+  if (phase_ != Phase::running) return;
+  effects_.emplace_back(DescribeStall{notice.waiting_ports, place_->master_port});
+}
+
+void JobPolicy::on(const StallDescribed& event) {
+  if (phase_ == Phase::running) effects_.emplace_back(TellAllNodes{event.text});
+}
+
+void JobPolicy::on(const rdzv::Failed& notice) {
+  if (round_.refusal) return end(*round_.refusal);
+  const Finding finding = finding_from(notice.problem);
+  membership_ = Membership::cut_off;
+  if (round_.evidence) {
+    round_.evidence->findings.push_back(finding);
+    return conclude();
+  }
+  if (phase_ == Phase::running) {
+    round_.findings.push_back(finding);
+    effects_.emplace_back(StopRanks{StopReason::failure});
+    return;
+  }
+  const bool refused = !place_ && finding.id == cause_id::kPortInUse;
+  Report report =
+      report_from_finding(finding, refused ? Outcome::refused : Outcome::failed, catalogue_);
+  append(report.findings, round_.findings);
+  end(report);
+}
+
+// Signals.
+
+void JobPolicy::on(const Interrupted& event) {
+  const Interruption& signal = event.interruption;
+  const bool repeated = interruption_.has_value();
+  if (!repeated) {
+    interruption_ = signal;
+    announce(SignalReceived{signal.signal, true});
+    awaits_scheduler_ = phase_ != Phase::ended;
+    if (awaits_scheduler_) effects_.emplace_back(AskScheduler{signal});
+  }
+  if (phase_ == Phase::ended) {
+    effects_.emplace_back(HurryExit{repeated && signal.signal == SIGINT});
+  } else if (phase_ == Phase::running) {
+    effects_.emplace_back(InterruptRanks{signal.signal, signal.from_terminal});
+  } else if (!repeated || signal.signal == SIGINT) {
+    // Schedulers repeat their signals. Only a person's Ctrl-C gives up the wait for the verdict.
+    membership_ = Membership::cut_off;
+    conclude();
+  }
+}
+
+void JobPolicy::on(const SchedulerAnswered& event) {
+  interruption_ = event.interruption;
+  awaits_scheduler_ = false;
+  if (phase_ == Phase::concluding) conclude();
+}
+
+// The verdict.
+
+void JobPolicy::on(const RanksEnded& event) {
+  if (phase_ != Phase::running) return;
+  round_.evidence = event.evidence;
+  append(round_.evidence->findings, round_.findings);
+  round_.succeeded = event.succeeded && !interruption_;
+  conclude();
+}
+
+void JobPolicy::conclude() {
+  if (phase_ != Phase::concluding) effects_.emplace_back(CancelWork{});
+  enter(Phase::concluding);
+  verdict_due_.reset();
+  if (awaits_scheduler_) return;
+  if (!round_.evidence) round_.evidence = {.findings = round_.findings};
+  Evidence& evidence = *round_.evidence;
+  evidence.nodes = {describe_node(evidence.nodes.empty() ? NodeEvidence{} : evidence.nodes[0])};
+  if (membership_ == Membership::cut_off) return end_alone();
+
+  // The judge reads its own evidence directly, so a node with no others need not encode it.
+  const bool has_others = spec_.rendezvous.max_nodes > 1;
+  if (interruption_ ||
+      (has_others && !round_.succeeded && shows_failed_gpu(evidence, catalogue_))) {
+    membership_ = Membership::leaves;
+  }
+  if (interruption_) verdict_due_ = now_ + spec_.shutdown_timeout + kVerdictWait;
+  enter(Phase::judging);
+  effects_.emplace_back(FinishRound{round_.succeeded, membership_ == Membership::leaves,
+                                    has_others ? encode_result(evidence, place_->node_count) : ""});
+}
+
+NodeEvidence JobPolicy::describe_node(NodeEvidence node) const {
+  node.host = spec_.rendezvous.host_name;
+  node.platform = spec_.platform;
+  node.visible_gpus = round_.checked.visible_gpus;
+  node.interpreter = spec_.entry.interpreter;
+  node.crash_capture = prepared_.crash_capture;
+  node.log_folder = prepared_.log_folder;
+  node.interruption = interruption_;
+  return node;
+}
+
+void JobPolicy::on(const rdzv::Judge& notice) {
+  // A coordinator that is only a spare has no evidence of its own.
+  const Evidence evidence = phase_ == Phase::judging
+                                ? merge_results(notice, {{place_->node_rank, *round_.evidence}})
+                                : merge_results(notice, std::nullopt);
+  effects_.emplace_back(
+      Decide{encode_verdict(make_report(evidence, catalogue_)), allows_restart(evidence)});
+}
+
+Report JobPolicy::read_verdict(const std::string& payload) const {
+  Report report = decode_verdict(payload, spec_.rendezvous.host_name, catalogue_);
+  if (report.ranks.empty() && round_.evidence) {
+    report.ranks = make_report({.ranks = round_.evidence->ranks}, catalogue_).ranks;
+  }
+  return report;
+}
+
+void JobPolicy::on(const rdzv::Decided& notice) {
+  using Next = rdzv::Decided::Next;
+  if (notice.next == Next::end) return end(read_verdict(notice.payload));
+  if (membership_ != Membership::stays) return end_alone();
+  const bool was_judged = !notice.payload.empty();
+  if (const auto cause = was_judged ? read_verdict(notice.payload).root_cause : std::nullopt) {
+    announce(
+        AttemptFailed{{place_ ? place_->restart_count : 0, cause->id, cause->rank, cause->summary},
+                      notice.next == Next::restart,
+                      spec_.rendezvous.max_restarts});
+  }
+  kill_leftovers();
+  check();
+}
+
+void JobPolicy::on(const Tick&) {
+  if (verdict_due_ && now_ >= *verdict_due_) end_alone();
+}
+
+void JobPolicy::end_alone() { end(make_report(*round_.evidence, catalogue_)); }
+
+void JobPolicy::end(Report report) {
+  const int status = report.exit_code;
+  verdict_due_.reset();
+  effects_.emplace_back(CancelWork{});
+  if (status != 0) kill_leftovers();
+  enter(Phase::ended);
+  announce(JobEnded{std::move(report), std::move(round_.evidence).value_or(Evidence{}).ranks});
+  effects_.emplace_back(Exit{status});
+  if (interruption_) effects_.emplace_back(HurryExit{false});
+}
+
+void JobPolicy::kill_leftovers() {
+  if (round_.succeeded) effects_.emplace_back(KillLeftovers{});
+}
+
+}  // namespace ddprun

@@ -1,0 +1,218 @@
+// What a job does next on this node. It has no clock, file or socket: `Job` feeds it events and
+// carries out its effects.
+//
+//   preparing -> checking -> preloading -> meeting -> running -> concluding -> judging -> ended
+//                   ^                                                             |
+//                   +-------------------- restart or resize ----------------------+
+//
+// One node and many take the same path: each node gives its evidence to the rendezvous, one node
+// judges it all, and every node gets that verdict. A node that no verdict will reach, because the
+// rendezvous failed or a signal cut the wait short, judges its own evidence.
+//
+// A signal ends the job from any phase. While ranks run it stops them first, and the node then
+// waits a limited time for the shared verdict. `concluding` waits for the scheduler to say why the
+// signal came, and takes no time when there was none.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "launcher/preflight/preflight.h"
+#include "launcher/record/job_event.h"
+#include "launcher/spec/job_spec.h"
+#include "supervisor/stop_policy.h"
+
+namespace ddprun {
+
+class JobPolicy {
+ public:
+  using Instant = std::chrono::steady_clock::time_point;
+
+  /// The first event: the job's folders are made, or `findings` says why not.
+  struct Prepared {
+    std::vector<Finding> findings;
+    bool crash_capture = false;
+    std::string log_folder;  // set if the ranks' output goes to files there
+  };
+  struct Checked {
+    std::optional<PreflightResult> result;  // unset if the checks did not finish
+  };
+  struct Preloaded {};
+  struct RanksFailed {
+    StopReason reason;
+  };
+  struct RanksSilent {
+    bool silent;
+  };
+  /// What this node's ranks do while others wait in the store.
+  struct StallDescribed {
+    std::string text;
+  };
+  struct RanksEnded {
+    Evidence evidence;
+    bool succeeded = false;
+  };
+  struct Interrupted {
+    Interruption interruption;
+  };
+  struct SchedulerAnswered {
+    Interruption interruption;  // with whatever the scheduler knew
+  };
+  struct Tick {};
+  using Event = std::variant<Prepared, Checked, Preloaded, rdzv::Notice, RanksFailed, RanksSilent,
+                             StallDescribed, RanksEnded, Interrupted, SchedulerAnswered, Tick>;
+
+  // Each of these three is answered by one event, unless `CancelWork` comes first.
+  struct RunChecks {
+    int restart_count;
+  };
+  struct Preload {};
+  struct DescribeStall {
+    std::vector<uint16_t> waiting_ports;
+    uint16_t store_port;
+  };
+  struct CancelWork {};
+  /// Always answered.
+  struct AskScheduler {
+    Interruption interruption;
+  };
+
+  // Calls on `rdzv::Session`.
+  struct Join {
+    std::string facts;
+  };
+  struct Refuse {
+    std::string payload;
+  };
+  struct FailRound {
+    std::string payload;
+  };
+  struct SetSilent {
+    bool silent;
+  };
+  struct TellAllNodes {
+    std::string text;
+  };
+  struct FinishRound {
+    bool succeeded;
+    bool leaving;
+    std::string payload;
+  };
+  struct Decide {
+    std::string payload;
+    bool may_restart;
+  };
+
+  /// Answered by `RanksEnded`.
+  struct StartRanks {
+    rdzv::Assignment place;
+  };
+  struct StopRanks {
+    StopReason reason;
+  };
+  struct InterruptRanks {
+    int signal;
+    bool from_terminal;
+  };
+  /// Ranks that succeeded kept their daemons, but the round has failed since.
+  struct KillLeftovers {};
+
+  /// Comes once, after `JobEnded`. The process exits when its last output is written.
+  struct Exit {
+    int status;
+  };
+  /// Limits the wait for that output; `at_once` skips to the report.
+  struct HurryExit {
+    bool at_once;
+  };
+  using Effect =
+      std::variant<JobEvent, RunChecks, Preload, DescribeStall, CancelWork, AskScheduler, Join,
+                   Refuse, FailRound, SetSilent, TellAllNodes, FinishRound, Decide, StartRanks,
+                   StopRanks, InterruptRanks, KillLeftovers, Exit, HurryExit>;
+
+  /// Both must outlive the policy.
+  JobPolicy(const JobSpec& spec, const Catalogue& catalogue);
+
+  std::vector<Effect> step(const Event& event, Instant now);
+
+  /// When the next `Tick` is due.
+  std::optional<Instant> deadline() const { return verdict_due_; }
+
+ private:
+  enum class Phase {
+    preparing,
+    checking,
+    preloading,
+    meeting,
+    running,
+    concluding,
+    judging,
+    ended
+  };
+  /// This node's part in the job after the present round.
+  enum class Membership {
+    stays,
+    leaves,   // it still waits for the round's verdict
+    cut_off,  // no verdict will come
+  };
+
+  void on(const Prepared& event);
+  void on(const Checked& event);
+  void on(const Preloaded& event);
+  void on(const rdzv::Notice& notice);
+  void on(const RanksFailed& event);
+  void on(const RanksSilent& event);
+  void on(const StallDescribed& event);
+  void on(const RanksEnded& event);
+  void on(const Interrupted& event);
+  void on(const SchedulerAnswered& event);
+  void on(const Tick& event);
+
+  void on(const rdzv::Started& notice);
+  void on(const rdzv::Stop& notice);
+  void on(const rdzv::Judge& notice);
+  void on(const rdzv::Decided& notice);
+  void on(const rdzv::Refused& notice);
+  void on(const rdzv::Failed& notice);
+  void on(const rdzv::Say& notice);
+  void on(const rdzv::StoreStalled& notice);
+
+  void check();
+  void refuse(const Finding& reason);
+  void join();
+  void conclude();
+  void end_alone();
+  void end(Report report);
+  void kill_leftovers();
+  NodeEvidence describe_node(NodeEvidence node) const;
+  Report read_verdict(const std::string& payload) const;
+  void enter(Phase phase);
+  void announce(JobEvent event) { effects_.emplace_back(std::move(event)); }
+
+  const JobSpec& spec_;
+  const Catalogue& catalogue_;
+  Phase phase_ = Phase::preparing;
+  Membership membership_ = Membership::stays;
+  Prepared prepared_;
+  std::optional<rdzv::Assignment> place_;  // in the latest round
+  std::optional<Interruption> interruption_;
+  bool awaits_scheduler_ = false;
+  std::optional<Instant> verdict_due_;
+
+  /// What is known of the present attempt.
+  struct Round {
+    PreflightResult checked;
+    std::vector<Finding> findings;
+    std::optional<Report> refusal;
+    std::optional<Evidence> evidence;  // once the ranks have ended
+    bool succeeded = false;
+  } round_;
+
+  Instant now_;
+  std::vector<Effect> effects_;
+};
+
+}  // namespace ddprun

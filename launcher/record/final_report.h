@@ -1,0 +1,63 @@
+#pragma once
+
+#include <list>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "launcher/record/messages.h"
+#include "launcher/record/report_files.h"
+#include "supervisor/attempt.h"
+
+namespace ddprun {
+
+/// Ends the job's output: the rest of the ranks' output, then the verdict, then the report's files,
+/// and last a line that says where they are. A slow reader is waited for without limit, unless the
+/// launcher was told to stop; it holds up the files for a second at most.
+class FinalReport final : public JobListener {
+ public:
+  /// `run_folder` is read when the job ends.
+  FinalReport(const Services& services, Messages& messages, const JobSpec& spec,
+              const std::string& run_folder);
+
+  void hear(const JobEvent& event) override;
+  /// Call after `JobEnded`. Calls back once all is written, or has been given up.
+  void when_done(os::Callback callback) { done_ = std::move(callback); }
+  /// Sets a limit to the waits. `at_once` skips to the verdict.
+  void hurry(bool at_once);
+
+ private:
+  void begin(const JobEnded& ended);
+  void advance();
+  bool wait_for(ConsoleStream& stream);
+  void print_verdict();
+  void save_files();
+  void check_progress();
+  void drop_backlog();
+  void skip_to_verdict();
+
+  Services services_;
+  Messages& messages_;
+  const JobSpec& spec_;
+  const std::string& run_folder_;
+  std::vector<AttemptSummary> attempts_;
+
+  std::optional<std::string> unprinted_verdict_;
+  std::vector<ReportFile> unsaved_;
+  std::list<os::Worker> writers_;
+  std::vector<std::string> saved_reports_;
+  std::string closing_lines_;
+  bool shows_path_ = false;
+  os::Callback done_;
+
+  os::Timer timer_;
+  uint64_t written_ = 0;
+  int idle_seconds_ = 0;
+  std::optional<int> hurried_seconds_;
+  bool logs_followed_ = false;
+  bool skipped_ = false;
+  bool gave_up_on_console_ = false;
+  bool said_stalled_ = false;
+};
+
+}  // namespace ddprun
