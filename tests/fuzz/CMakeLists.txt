@@ -1,7 +1,10 @@
 # cmake -S . -B build-fuzz -DCMAKE_CXX_COMPILER=clang++-19 -DDDPRUN_TESTS=ON -DDDPRUN_FUZZ=ON
 # cmake --build build-fuzz --target fuzzers
 option(DDPRUN_FUZZ "Build the libFuzzer targets, with Clang" OFF)
-if(NOT DDPRUN_FUZZ)
+file(GLOB sources CONFIGURE_DEPENDS *_fuzzer.cpp)
+if(NOT DDPRUN_FUZZ)  # only compiled, so that they keep up with the code
+  add_library(fuzzers OBJECT EXCLUDE_FROM_ALL ${sources})
+  target_link_libraries(fuzzers ddprun_common)
   return()
 endif()
 if(NOT CMAKE_CXX_COMPILER_ID STREQUAL Clang)
@@ -14,7 +17,6 @@ target_compile_definitions(ddprun_common INTERFACE _GLIBCXX_ASSERTIONS)
 target_link_options(ddprun_common INTERFACE -fsanitize=address,undefined)
 
 add_custom_target(fuzzers)
-file(GLOB sources CONFIGURE_DEPENDS *_fuzzer.cpp)
 foreach(source ${sources})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})

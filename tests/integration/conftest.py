@@ -8,6 +8,14 @@ from kit.share import Share, build_server
 from support import Workspace, need, need_namespaces, wait_until
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The torch releases between the oldest and the newest belong to the slow tier."""
+    for item in items:
+        if hasattr(item, "callspec") and any(value in ("2.1", "2.8.0") for value in item.callspec.params.values()):
+            item.add_marker("slow")
+
+
 @pytest.fixture
 def box(tmp_path):
     workspace = Workspace(tmp_path)

@@ -99,8 +99,9 @@ def test_guard_does_not_match_a_pattern_meant_for_the_launcher(box):
     wait_until(lambda: matching() == [run.pid], "the guard to have a name of its own")
 
 
+@pytest.mark.parametrize("version", ["2.8.0", "2.14.1"])
 @pytest.mark.parametrize("killed", ["os.getpid()", "os.getppid()"], ids=["rank", "launcher"])
-def test_shared_memory_of_a_killed_rank_is_freed(box, killed):
+def test_shared_memory_of_a_killed_rank_is_freed(box, killed, version):
     box.write(
         "job.py",
         f"""
@@ -115,7 +116,7 @@ def test_shared_memory_of_a_killed_rank_is_freed(box, killed):
         time.sleep(600)
         """,
     )
-    run = box.start("job.py", python=torch_python("2.8.0"))
+    run = box.start("job.py", python=torch_python(version))
     run.wait_for("\n")
     segments = [Path("/dev/shm", name.lstrip("/")) for name in run.stdout.split()]
     assert [segment.exists() for segment in segments] == [True, True]
