@@ -38,8 +38,7 @@ std::optional<std::string> text_asked_for(const CommandLine& line) {
 
 int run_doctor(const CommandLine& line, const JobSpec& spec) {
   os::restore_signals();
-  DoctorRequest request{spec.shape(), spec.findings, line.is_on(Flag::json),
-                        spec.preflight == PreflightMode::strict};
+  DoctorRequest request{spec.shape(), spec.findings, line.is_on(Flag::json)};
   request.job.for_doctor = true;
   request.job.nccl_self_test = request.job.nccl_self_test || line.is_on(Flag::nccl);
   return doctor_command(request);

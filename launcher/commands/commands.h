@@ -17,7 +17,6 @@ struct DoctorRequest {
   JobShape job;
   std::vector<Finding> findings;  // from reading the command line, such as a missing script
   bool json = false;
-  bool strict = false;
 };
 int doctor_command(const DoctorRequest& request);
 

@@ -241,7 +241,7 @@ int doctor_command(const DoctorRequest& request) {
   for (Finding& finding : examine(host, job, say_on_stderr))
     report.findings.push_back(std::move(finding));
   std::ranges::stable_sort(report.findings, std::greater(), &Finding::severity);
-  const Severity fails_at = request.strict ? Severity::warning : Severity::error;
+  const Severity fails_at = job.strict ? Severity::warning : Severity::error;
   if (!report.findings.empty() && report.findings.front().severity >= fails_at) {
     report.outcome = Outcome::refused;
     report.exit_code = 1;

@@ -19,8 +19,6 @@ using namespace std::chrono_literals;
 
 constexpr auto kLogFolderDeadline = 600s;
 constexpr auto kTemporaryFolderDeadline = 15s;  // the job can do without that one
-constexpr auto kChecksDeadline = 60s;
-constexpr auto kSelfTestDeadline = 600s;
 constexpr auto kStallLookDeadline = 15s;
 constexpr auto kSchedulerDeadline = 2s;
 constexpr auto kRemoveFifoDeadline = 2s;
@@ -172,7 +170,7 @@ void Job::apply(const JobPolicy::RunChecks& effect) {
   JobShape shape = spec_->shape();
   shape.restart_count = effect.restart_count;
   checks_.emplace(
-      services_.loop, reaper_, shape.nccl_self_test ? kSelfTestDeadline : kChecksDeadline,
+      services_.loop, reaper_, checks_deadline(shape),
       [&](const os::ChildTask::Say& say) { return encode_preflight(run_preflight(shape, say)); },
       remarks(),
       [this](const auto& result) {

@@ -24,6 +24,14 @@ PreflightResult run_preflight(const JobShape& job, const Say& say) {
   return {examine(host, job, say), host.visible.count, printable(join(versions, ", "))};
 }
 
+std::chrono::milliseconds checks_deadline(const JobShape& job) {
+  using namespace std::chrono_literals;
+  const auto start_up = driver_start_patience(job);
+  auto deadline = start_up + std::max<Clock::duration>(60s, 6 * driver_timeout(job.environment));
+  if (job.nccl_self_test) deadline += self_test_budget(start_up) + 60s;
+  return std::chrono::ceil<std::chrono::milliseconds>(deadline);
+}
+
 std::string encode_preflight(const PreflightResult& result) { return codec::pack(result); }
 
 std::optional<PreflightResult> decode_preflight(std::string_view encoded) {

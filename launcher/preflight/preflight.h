@@ -18,6 +18,9 @@ BOOST_DESCRIBE_STRUCT(PreflightResult, (), (findings, visible_gpus, versions))
 PreflightResult run_preflight(const JobShape& job,
                               const std::function<void(const std::string&)>& say);
 
+/// When to give up on `run_preflight`, which a file system can hang. Its own waits all end sooner.
+std::chrono::milliseconds checks_deadline(const JobShape& job);
+
 /// The checks over facts that were gathered already, then the NCCL self-test if the job asks for
 /// it.
 std::vector<Finding> examine(const preflight::HostFacts& host, const JobShape& job,

@@ -8,6 +8,7 @@
 #include "launcher/preflight/probes/host_probe.h"
 #include "launcher/preflight/probes/numa.h"
 #include "launcher/spec/rank_count.h"
+#include "launcher/spec/slurm_gpus.h"
 #include "supervisor/base/strings.h"
 #include "supervisor/base/text.h"
 #include "supervisor/diagnosis/model/cause_ids.h"
@@ -114,6 +115,20 @@ std::optional<UsageError> read_preload(const CommandLine& line, JobSpec& spec) {
   return line.bad_value(Flag::preload, "give module names, like torch,transformers");
 }
 
+void share_gpus_with_other_tasks(const SlurmStep& step, JobSpec& spec) {
+  const int own = keep_own_gpus(step, spec.environment);
+  if (!step.own_gpus) return;
+  spec.local_ranks = std::max(own, 1);
+  spec.gpus_of_all_tasks = step.gpus_on_node;
+  if (own > 0) return;
+  spec.findings.push_back(
+      {.id = cause_id::kSlurmTasksShareGpus,
+       .summary =
+           fmt::format("srun bound more tasks than GPUs to GPUs {}, so this task's rank shares one",
+                       step.gpu_list),
+       .fixes = {"use srun --gpu-bind=none, or --ntasks-per-node=1"}});
+}
+
 std::optional<UsageError> read_placement(const CommandLine& line, JobSpec& spec) {
   const auto nproc = line.text(Flag::nproc_per_node);
   auto plan = plan_rendezvous({.nnodes = line.text(Flag::nnodes),
@@ -130,8 +145,9 @@ std::optional<UsageError> read_placement(const CommandLine& line, JobSpec& spec)
                               spec.environment, os::host_name());
   if (!plan) return UsageError{printable(plan.error().message), 1};
   spec.local_ranks = plan->default_ranks.value_or(1);
+  if (plan->gpu_step) share_gpus_with_other_tasks(*plan->gpu_step, spec);
   if (nproc) {
-    const auto count = count_ranks(*nproc, spec.entry.interpreter, spec.environment);
+    const auto count = count_ranks(*nproc, spec.entry, spec.environment);
     if (!count) return line.bad_value(Flag::nproc_per_node, count.error().message);
     spec.local_ranks = *count;
   }
@@ -168,7 +184,7 @@ std::optional<UsageError> read_devices(const CommandLine& line, JobSpec& spec) {
          .fixes = {"start fewer ranks, or list more GPUs"}});
   }
   if (const auto mode = line.text(Flag::numa_binding)) {
-    const auto visible = preflight::find_visible_gpus(spec.environment, "");
+    const auto visible = preflight::find_visible_gpus(spec.environment, "", /*in_order=*/true);
     if (!visible) return line.bad_value(Flag::numa_binding, visible.error().message);
     const auto cpus = preflight::plan_numa_binding(*mode, first + spec.local_ranks, visible->gpus,
                                                    preflight::allowed_cpus());
@@ -188,13 +204,16 @@ JobShape JobSpec::shape() const {
           .environment = environment,
           .local_ranks = local_ranks,
           .first_local_rank = share ? share->first_local_rank : 0,
+          .ranks_of_all_tasks = share ? share->local_world_size : 0,
+          .gpus_of_all_tasks = gpus_of_all_tasks,
           .max_nodes = rendezvous.max_nodes,
           .one_rank_per_gpu = one_rank_per_gpu,
           .virtual_local_rank = virtual_local_rank,
           .passes_local_rank = entry.passes_local_rank,
           .log_dir = output.log_dir.value_or(""),
           .logs_needed = output.needs_files(),
-          .nccl_self_test = preflight == PreflightMode::full};
+          .nccl_self_test = preflight == PreflightMode::full,
+          .strict = preflight == PreflightMode::strict};
 }
 
 Result<JobSpec, UsageError> read_job_spec(const CommandLine& line, const Environment& environment,

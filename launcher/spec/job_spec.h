@@ -26,6 +26,7 @@ struct JobSpec {
   std::vector<std::vector<int>> cpus;  // by local rank; empty without --numa-binding
   rdzv::Config rendezvous;
   std::optional<NodeShare> share;
+  int gpus_of_all_tasks = 0;  // see JobShape
   OutputSpec output;
   std::string preload;
 

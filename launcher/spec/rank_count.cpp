@@ -26,6 +26,13 @@ int count_through_torch(std::string_view module, const std::string& interpreter,
   return to_integer(split(trim(output), '\n').back()).value_or(0);
 }
 
+/// A program or a wrapper may run any torch, so nothing is known of theirs.
+bool torch_lacks_gpu_support(const EntryPoint& entry, const Environment& environment) {
+  if (entry.kind == JobShape::Entry::program || entry.is_wrapped) return false;
+  const auto torch = preflight::inspect_python(entry.interpreter, environment).torch;
+  return torch && !torch->version.empty() && torch->cuda.empty() && torch->hip.empty();
+}
+
 bool may_have_other_accelerators() {
   return std::ranges::any_of(
       std::initializer_list<const char*>{"/dev/accel", "/dev/davinci_manager",
@@ -35,8 +42,9 @@ bool may_have_other_accelerators() {
 
 }  // namespace
 
-Result<int> count_ranks(const std::string& value, const std::string& interpreter,
+Result<int> count_ranks(const std::string& value, const EntryPoint& entry,
                         const Environment& environment) {
+  const std::string& interpreter = entry.interpreter;
   if (const auto number = to_integer<long long>(value)) {
     if (*number >= 1 && *number <= kMaxRanksPerNode) return static_cast<int>(*number);
     return Error{fmt::format("a node can have 1 to {} ranks", kMaxRanksPerNode)};
@@ -48,9 +56,11 @@ Result<int> count_ranks(const std::string& value, const std::string& interpreter
     return Error{"torch sees no XPU"};
   }
   if (value != "gpu" && value != "auto") return Error{"give a number, gpu, cpu, xpu or auto"};
-  const auto gpus = preflight::find_visible_gpus(environment, interpreter);
-  if (!gpus) return gpus.error();
-  if (gpus->count > 0) return *gpus->count;
+  if (value == "gpu" || !torch_lacks_gpu_support(entry, environment)) {
+    const auto gpus = preflight::find_visible_gpus(environment, interpreter);
+    if (!gpus) return gpus.error();
+    if (gpus->count > 0) return *gpus->count;
+  }
   if (value == "gpu") {  // as with ROCm under WSL, or another vendor's CUDA
     const int devices = count_through_torch("cuda", interpreter, environment);
     if (devices > 0) return devices;

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "launcher/spec/rendezvous_options.h"
-#include "launcher/spec/slurm_step.h"
 #include "rendezvous/protocol/names.h"
 #include "supervisor/base/strings.h"
 #include "supervisor/base/text.h"
@@ -41,7 +40,9 @@ void meet_nobody(rdzv::Config& config) {
 void share_out_ranks(const SlurmStep& step, const RendezvousFlags& flags, RendezvousPlan& plan) {
   const int tasks_here = step.tasks[step.node_index];
   if (flags.nproc_given) {
-    if (tasks_here == 1 || step.own_gpus || step.local_task > 0) return;
+    const bool overlap =
+        step.gpus_may_overlap && step.visible_gpus * tasks_here > step.gpus_on_node;
+    if (tasks_here == 1 || (step.own_gpus && !overlap) || step.local_task > 0) return;
     plan.findings.push_back(
         {.id = "slurm-tasks-share-gpus",
          .summary = "srun started " + std::to_string(tasks_here) +
@@ -50,6 +51,7 @@ void share_out_ranks(const SlurmStep& step, const RendezvousFlags& flags, Rendez
          .host = plan.config.host_name});
     return;
   }
+  if (tasks_here > 1 && step.visible_gpus > 0) plan.gpu_step = step;
   if (step.own_gpus) {
     // LOCAL_RANK has to index the task's own GPUs, so each task counts as a node.
     plan.default_ranks = step.visible_gpus;

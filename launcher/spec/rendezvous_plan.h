@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "launcher/spec/slurm_step.h"
 #include "rendezvous/protocol/config.h"
 #include "supervisor/base/result.h"
 #include "supervisor/diagnosis/model/finding.h"
@@ -40,8 +41,9 @@ struct RendezvousPlan {
   rdzv::Config config;
   std::optional<int> default_ranks;  // what the scheduler implies when --nproc is not given
   std::optional<NodeShare> share;
-  std::vector<Finding> findings;    // an error refuses the job
-  bool implied_standalone = false;  // one node and no port were given
+  std::optional<SlurmStep> gpu_step;  // set if its tasks must divide this node's GPUs among them
+  std::vector<Finding> findings;      // an error refuses the job
+  bool implied_standalone = false;    // one node and no port were given
 };
 
 Result<RendezvousPlan> plan_rendezvous(const RendezvousFlags& flags, const Environment& environment,

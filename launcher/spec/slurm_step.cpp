@@ -79,17 +79,31 @@ std::vector<uint16_t> step_ports(const Environment& environment, const std::stri
   return ports;
 }
 
+/// From "2" or "a100:2", or since Slurm 23.02 from a list such as "cpu=4,gres/gpu:a100=2".
+int gpus_per_task(const Environment& environment) {
+  std::string request = slurm_variable(environment, "GPUS_PER_TASK");
+  const std::string resources = slurm_variable(environment, "TRES_PER_TASK");
+  for (const auto entry : split(resources, ',')) {
+    if (entry.starts_with("gres/gpu") || entry.starts_with("gres:gpu")) request = entry;
+  }
+  return to_integer(request.substr(request.find_last_of(":=") + 1)).value_or(0);
+}
+
 void read_step_gpus(const Environment& environment, SlurmStep& step) {
-  const auto on_node = to_integer(slurm_variable(environment, "GPUS_ON_NODE")).value_or(0);
+  step.gpus_on_node =
+      std::max(to_integer(slurm_variable(environment, "GPUS_ON_NODE")).value_or(0), 0);
   auto devices = lookup(environment, "CUDA_VISIBLE_DEVICES");
   if (!devices) devices = lookup(environment, "ROCR_VISIBLE_DEVICES");
   if (!devices) {
-    step.visible_gpus = std::max(on_node, 0);
+    step.visible_gpus = step.gpus_on_node;
   } else if (!devices->empty() && *devices != "NoDevFiles" && *devices != "-1") {
+    step.gpu_list = *devices;
     step.visible_gpus = static_cast<int>(split(*devices, ',').size());
   }
-  step.own_gpus = step.visible_gpus > 0 && (step.visible_gpus < on_node ||
-                                            !slurm_variable(environment, "GPUS_PER_TASK").empty());
+  // --gpu-bind can undo the binding of --gpus-per-task, and the task then sees more than it asked.
+  const bool as_asked = step.visible_gpus <= gpus_per_task(environment);
+  step.own_gpus = step.visible_gpus > 0 && (step.visible_gpus < step.gpus_on_node || as_asked);
+  step.gpus_may_overlap = step.own_gpus && step.visible_gpus > 1 && !as_asked;
 }
 
 }  // namespace

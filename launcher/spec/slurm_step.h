@@ -25,7 +25,10 @@ struct SlurmStep {
   int node_index = 0;
   int local_task = 0;
   int visible_gpus = 0;
-  bool own_gpus = false;  // each task sees only its own, numbered from 0
+  int gpus_on_node = 0;   // of the whole step; 0 if unknown
+  std::string gpu_list;   // as in CUDA_VISIBLE_DEVICES
+  bool own_gpus = false;  // the task is bound to some of the node's, and numbers them from 0
+  bool gpus_may_overlap = false;  // it is bound to several, and other tasks may be too
   /// The coordinator takes the first that is free.
   std::vector<uint16_t> ports;
 

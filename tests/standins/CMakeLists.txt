@@ -14,6 +14,7 @@ endfunction()
 
 add_standin(nvml libnvidia-ml.so.1 nvml.cpp)
 add_standin(nvml_minimal libnvidia-ml.so.1 nvml.cpp MINIMAL)
+add_standin(nvml_535 libnvidia-ml.so.1 nvml.cpp DRIVER_535)
 add_standin(cuda libcuda.so.1 cuda.cpp)
 add_standin(nccl libnccl.so.2 nccl.cpp)
 foreach(release 240 260 270 280 290 2100)

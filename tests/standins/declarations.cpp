@@ -60,6 +60,9 @@ SAME_FUNCTION(nvml::kVirtualization, nvmlDeviceGetVirtualizationMode);
 SAME_FUNCTION(nvml::kLicences, nvmlDeviceGetGridLicensableFeatures_v4);
 SAME_FUNCTION(nvml::kRemappedRows, nvmlDeviceGetRemappedRows);
 SAME_FUNCTION(nvml::kFieldValues, nvmlDeviceGetFieldValues);
+SAME_FUNCTION(nvml::kRetirementPending, nvmlDeviceGetRetiredPagesPendingStatus);
+SAME_FUNCTION(nvml::kNumaNode, nvmlDeviceGetNumaNodeId);
+SAME_FUNCTION(nvml::kOldFabric, nvmlDeviceGetGpuFabricInfo);
 
 SAME_VALUE(nvml::kNoPermission, NVML_ERROR_NO_PERMISSION);
 SAME_VALUE(nvml::kInsufficientSize, NVML_ERROR_INSUFFICIENT_SIZE);
@@ -76,6 +79,12 @@ SAME_VALUE(nvml::kMigEnabled, NVML_DEVICE_MIG_ENABLE);
 SAME_VALUE(nvml::kRecoveryActionField, NVML_FI_DEV_GET_GPU_RECOVERY_ACTION);
 SAME_VALUE(nvml::kRecoverByReset, NVML_GPU_RECOVERY_ACTION_GPU_RESET);
 SAME_VALUE(nvml::kRecoverByReboot, NVML_GPU_RECOVERY_ACTION_NODE_REBOOT);
+SAME_VALUE(nvml::kRecoverByDrainingP2p, NVML_GPU_RECOVERY_ACTION_DRAIN_P2P);
+SAME_VALUE(nvml::kRecoverByDrainAndReset, NVML_GPU_RECOVERY_ACTION_DRAIN_AND_RESET);
+SAME_VALUE(nvml::kFabricNotStarted, NVML_GPU_FABRIC_STATE_NOT_STARTED);
+SAME_VALUE(nvml::kFabricInProgress, NVML_GPU_FABRIC_STATE_IN_PROGRESS);
+SAME_VALUE(nvml::kFabricCompleted, NVML_GPU_FABRIC_STATE_COMPLETED);
+SAME_VALUE(nvml::VersionedFabricInfo{}.version, nvmlGpuFabricInfo_v2);
 SAME_VALUE(nvml::kTextSize, NVML_DEVICE_UUID_V2_BUFFER_SIZE);
 SAME_VALUE(nvml::kTextSize, NVML_DEVICE_NAME_V2_BUFFER_SIZE);
 
@@ -90,6 +99,12 @@ SAME_FIELD(nvml::LicensableFeatures, supported, nvmlGridLicensableFeatures_t,
 SAME_FIELD(nvml::LicensableFeatures, count, nvmlGridLicensableFeatures_t, licensableFeaturesCount);
 SAME_FIELD(nvml::LicensableFeatures, features, nvmlGridLicensableFeatures_t,
            gridLicensableFeatures);
+// The function is declared for the struct's newest version, and takes any.
+static_assert(std::is_function_v<decltype(nvmlDeviceGetGpuFabricInfoV)>);
+static_assert(sizeof(ours::nvml::VersionedFabricInfo) == sizeof(nvmlGpuFabricInfo_v2_t));
+SAME_FIELD(nvml::FabricInfo, status, nvmlGpuFabricInfo_t, status);
+SAME_FIELD(nvml::FabricInfo, state, nvmlGpuFabricInfo_t, state);
+SAME_FIELD(nvml::VersionedFabricInfo, health, nvmlGpuFabricInfo_v2_t, healthMask);
 SAME_FIELD(nvml::FieldValue, field, nvmlFieldValue_t, fieldId);
 SAME_FIELD(nvml::FieldValue, status, nvmlFieldValue_t, nvmlReturn);
 static_assert(offsetof(ours::nvml::FieldValue, value) == offsetof(nvmlFieldValue_t, value));

@@ -1,4 +1,8 @@
-// libnvidia-ml.so.1. With MINIMAL it can count GPUs and lacks every other function.
+// libnvidia-ml.so.1. With MINIMAL it can count GPUs and lacks every other function. With
+// DRIVER_535 it has the wide process records and the older fabric call of drivers 535.43 to 535.86.
+#include <fcntl.h>
+
+#include <cerrno>
 #include <cstdint>
 #include <initializer_list>
 
@@ -10,6 +14,7 @@ namespace {
 
 constexpr int kMaxDevices = 16;
 constexpr int kMaxInstances = 7;
+[[maybe_unused]] constexpr int kNotSupported = 3;
 
 struct Device {
   int gpu;
@@ -19,6 +24,13 @@ Device devices[kMaxDevices][kMaxInstances + 1];
 
 Device* handle_of(int gpu, int instance) {
   return &(devices[gpu % kMaxDevices][instance + 1] = {gpu, instance});
+}
+
+/// With STANDIN_DEVICES, the start of the device files' paths, a cgroup can deny a GPU.
+bool is_denied(unsigned index) {
+  char path[512];
+  std::snprintf(path, sizeof path, "%s%u", setting("DEVICES", -1, "/dev/null/"), index);
+  return ::open(path, O_RDONLY | O_CLOEXEC) < 0 && errno == EPERM;
 }
 
 }  // namespace
@@ -39,6 +51,7 @@ int nvmlDeviceGetCount_v2(unsigned* count) {
 }
 
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, Device** device) {
+  if (is_denied(index)) return nvml::kNoPermission;
   *device = handle_of(index, -1);
   return status_of(__func__, index);
 }
@@ -96,12 +109,47 @@ int nvmlDeviceGetComputeMode(Device* device, int* mode) {
   return status_of(__func__, device->gpu);
 }
 
-int nvmlDeviceGetComputeRunningProcesses_v3(Device* device, unsigned* count,
-                                            nvml::ProcessInfo* infos) {
+#ifdef DRIVER_535
+using ProcessRecord = nvml::WideProcessInfo;
+#else
+using ProcessRecord = nvml::ProcessInfo;
+int nvmlDeviceGetRunningProcessDetailList() { return kNotSupported; }
+#endif
+int nvmlDeviceGetConfComputeMemSizeInfo() { return kNotSupported; }
+
+/// STANDIN_PROCESSES of them, with pids from STANDIN_PID up, share the used memory.
+int nvmlDeviceGetComputeRunningProcesses_v3(Device* device, unsigned* count, ProcessRecord* infos) {
   const unsigned pid = number("PID", device->gpu, 0);
-  if (*count == 0) return nvml::kInsufficientSize;
-  *count = pid != 0 ? 1 : 0;
-  infos[0] = {pid, uint64_t(number("USED_MIB", device->gpu, 500)) << 20};
+  const unsigned processes = pid != 0 ? number("PROCESSES", device->gpu, 1) : 0;
+  if (*count < processes) return nvml::kInsufficientSize;
+  *count = processes;
+  for (unsigned i = 0; i < processes; ++i) {
+    infos[i] = {};
+    infos[i].pid = pid + i;
+    infos[i].used_bytes = (uint64_t(number("USED_MIB", device->gpu, 500)) << 20) / processes;
+  }
+  return status_of(__func__, device->gpu);
+}
+
+int nvmlDeviceGetGpuFabricInfo(Device* device, nvml::FabricInfo* info) {
+  info->state = number("FABRIC", device->gpu, 0);
+  info->status = number("FABRIC_STATUS", device->gpu, 0);
+  return status_of(__func__, device->gpu);
+}
+
+#ifndef DRIVER_535
+int nvmlDeviceGetGpuFabricInfoV(Device* device, nvml::VersionedFabricInfo* fabric) {
+  return nvmlDeviceGetGpuFabricInfo(device, &fabric->info);
+}
+
+int nvmlDeviceGetNumaNodeId(Device* device, unsigned* node) {
+  *node = number("NUMA_NODE", device->gpu, 0);
+  return setting("NUMA_NODE", device->gpu) != nullptr ? 0 : kNotSupported;
+}
+#endif
+
+int nvmlDeviceGetRetiredPagesPendingStatus(Device* device, int* pending) {
+  *pending = number("RETIREMENT_PENDING", device->gpu, 0);
   return status_of(__func__, device->gpu);
 }
 
@@ -143,7 +191,6 @@ int nvmlDeviceGetRemappedRows(Device* device, unsigned* corrected, unsigned* unc
 }
 
 int nvmlDeviceGetFieldValues(Device* device, int count, nvml::FieldValue* values) {
-  constexpr int kNotSupported = 3;
   for (int i = 0; i < count; ++i) {
     values[i].status = values[i].field == nvml::kRecoveryActionField ? 0 : kNotSupported;
     values[i].value = number("RECOVERY", device->gpu, 0);

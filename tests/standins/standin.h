@@ -1,5 +1,6 @@
 // Stand-ins are steered by variables. STANDIN_<NAME>_<gpu> applies to one GPU, STANDIN_<NAME> to
-// all. A function's own name takes `hang`, `crash`, or the status that it should return.
+// all. A function's own name takes `hang`, `crash`, `sleep SECONDS`, or the status that it should
+// return.
 #pragma once
 
 #include <unistd.h>
@@ -28,6 +29,7 @@ inline int number(const char* name, int gpu, int otherwise) {
 inline int act(const char* behaviour) {
   while (std::strcmp(behaviour, "hang") == 0) ::pause();
   if (std::strcmp(behaviour, "crash") == 0) std::raise(SIGSEGV);
+  if (std::strncmp(behaviour, "sleep ", 6) == 0) ::sleep(std::atoi(behaviour + 6));
   return std::atoi(behaviour);
 }
 

@@ -12,6 +12,7 @@ constexpr Check* kGpuChecks[] = {
     check_gpu_health,
     check_gpu_count,
     check_device_list,
+    check_hidden_peers,
     check_gpu_memory,
     check_compute_mode,
     check_mig,

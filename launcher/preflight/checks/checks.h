@@ -32,7 +32,7 @@ Check check_probe, check_driver_present, check_driver_mismatch, check_stub_libra
 Check check_torch_cuda_version, check_torch_architectures, check_torch_backend;
 // gpu_checks.cpp
 Check check_gpu_count, check_device_list, check_gpu_health, check_gpu_memory;
-Check check_compute_mode, check_mig, check_vgpu_licence;
+Check check_hidden_peers, check_compute_mode, check_mig, check_vgpu_licence;
 // hami_checks.cpp
 Check check_hami_start_lock, check_hami_region, check_hami_nccl_crash, check_hami_quota;
 // resource_checks.cpp

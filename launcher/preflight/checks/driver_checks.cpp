@@ -4,6 +4,9 @@
 namespace ddprun::preflight {
 namespace {
 
+constexpr const char* kStartFabricManager =
+    "on a machine with NVSwitch, start nvidia-fabricmanager of the driver's version";
+
 std::string how_to_get_gpus(Platform platform) {
   return fix_on(platform,
                 {.docker = "start the container with --gpus all",
@@ -83,6 +86,8 @@ MaybeFinding check_driver_present(const HostFacts& host, const JobShape& job) {
 
 MaybeFinding check_driver_mismatch(const HostFacts& host, const JobShape& job) {
   const DriverFacts& driver = host.driver;
+  const auto gpus = gpus_in_use(host, job);
+  const auto outsider = std::ranges::find_if(gpus, &Gpu::outside_fabric);
   Finding finding{cause_id::kCudaDriverMismatch, severity_if_gpus_unusable(host, job)};
   if (driver.nvml_status == nvml::kVersionMismatch || driver.cuda_status == cuda::kDriverMismatch) {
     finding.summary = "the NVIDIA kernel driver and its libraries are of different versions";
@@ -99,8 +104,12 @@ MaybeFinding check_driver_mismatch(const HostFacts& host, const JobShape& job) {
     finding.fixes = {"take the compat folder off the library path, or upgrade the driver"};
   } else if (driver.cuda_status == cuda::kSystemNotReady) {
     finding.summary = "CUDA cannot start: system not yet initialized (error 802)";
-    finding.fixes = {
-        "on a machine with NVSwitch, start nvidia-fabricmanager of the driver's version"};
+    finding.fixes = {kStartFabricManager};
+  } else if (outsider != gpus.end() && !driver.cuda_status) {
+    finding.severity = Severity::warning;  // it may be just about to join
+    finding.summary = gpu_label(*outsider) +
+                      " has not joined the NVSwitch fabric, so CUDA may fail with error 802";
+    finding.fixes = {kStartFabricManager};
   } else if (host.visible.count > 0 &&
              is_unexplained_failure(driver.cuda_status.value_or(0), job)) {
     return Finding{.id = cause_id::kCudaError,

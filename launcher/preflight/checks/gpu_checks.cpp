@@ -74,8 +74,21 @@ std::string gpu_ailment(const Gpu& gpu) {
   if (gpu.fault == nvml::kResetRequired) return "needs a reset before it can be used";
   if (gpu.fault != 0) return fmt::format("cannot be opened (NVML error {})", gpu.fault);
   if (gpu.remap_failed) return "has faulty memory that it failed to remap";
-  if (gpu.reset_pending) return "is waiting for a reset to recover from an error";
-  return "";
+  switch (gpu.recovery_action) {
+    case 0:
+      return gpu.repair_pending ? "has faulty memory that it will repair at its next reset" : "";
+    case nvml::kRecoverByReset:
+    case nvml::kRecoverByReboot:
+      return "is waiting for a reset to recover from an error";
+    case nvml::kRecoverByDrainingP2p:
+      return "needs all peer-to-peer traffic stopped to recover from an error";
+    case nvml::kRecoverByDrainAndReset:
+      return "is waiting to be drained and reset after an error";
+    case nvml::kRecoverImexDomain:
+      return "needs its IMEX domain recovered after an error";
+    default:
+      return fmt::format("needs to recover from an error (NVML's action {})", gpu.recovery_action);
+  }
 }
 
 std::string process_label(const GpuProcess& process) {
@@ -84,12 +97,20 @@ std::string process_label(const GpuProcess& process) {
   return label;
 }
 
+/// Where the operating system manages the memory, it keeps pages that no process uses any more.
+uint64_t held_bytes(const Gpu& gpu) {
+  if (!gpu.is_numa_node) return *gpu.used_bytes;
+  uint64_t held = 0;
+  for (const GpuProcess& process : gpu.processes) held += process.used_bytes.value_or(0);
+  return held;
+}
+
 /// The driver reserves some memory itself, so more must be in use when no holder can be seen.
 bool is_occupied(const Gpu& gpu) {
   if (!gpu.total_bytes || !gpu.used_bytes || gpu.mig_enabled) return false;
   const uint64_t enough = gpu.processes.empty() ? std::max(2 * kGiB, *gpu.total_bytes / 4)
                                                 : std::max(kGiB, *gpu.total_bytes / 10);
-  return *gpu.used_bytes >= enough;
+  return held_bytes(gpu) >= enough;
 }
 
 std::string describe_holders(const Gpu& gpu) {
@@ -147,6 +168,19 @@ MaybeFinding check_device_list(const HostFacts& host, const JobShape& job) {
                  .fixes = {fix_device_list(host)}};
 }
 
+MaybeFinding check_hidden_peers(const HostFacts& host, const JobShape& job) {
+  const size_t open = host.driver.gpus.size();
+  if (open == 0 || std::cmp_greater_equal(open, job.gpus_of_all_tasks) ||
+      host.driver.source != GpuSource::nvml)
+    return std::nullopt;
+  // Many versions of NCCL cope, so it is no warning.
+  return Finding{
+      .id = cause_id::kGpuPeerHidden,
+      .severity = Severity::note,
+      .summary = fmt::format("Slurm lets this task open only {} of the step's {} on this node",
+                             open, counted(job.gpus_of_all_tasks, "GPU"))};
+}
+
 MaybeFinding check_gpu_health(const HostFacts& host, const JobShape& job) {
   MaybeFinding worst;
   std::vector<std::string> ailments;
@@ -158,7 +192,9 @@ MaybeFinding check_gpu_health(const HostFacts& host, const JobShape& job) {
       return std::ranges::count(gpus, gpu.index, &Gpu::index) > 0;
     };
     // One that does not answer can stop CUDA from starting on the others.
-    if (is_among(gpu.fault != 0 ? host.visible.gpus : gpus_in_use(host, job))) {
+    const bool in_the_way = is_among(gpu.fault != 0 ? host.visible.gpus : gpus_in_use(host, job));
+    // A pending repair is what one ECC error leaves, and alone it keeps no job from running.
+    if (in_the_way && (gpu.fault != 0 || gpu.remap_failed || gpu.recovery_action != 0)) {
       const bool unusable = gpu.fault == nvml::kGpuLost || gpu.fault == nvml::kResetRequired;
       severity = unusable ? severity_if_gpus_unusable(host, job) : Severity::warning;
     }
@@ -181,7 +217,7 @@ MaybeFinding check_gpu_memory(const HostFacts& host, const JobShape& job) {
   for (const Gpu& gpu : gpus_in_use(host, job)) {
     if (!is_occupied(gpu)) continue;
     const std::string use =
-        fmt::format("{} has {} of {} in use already", gpu_label(gpu), format_bytes(*gpu.used_bytes),
+        fmt::format("{} has {} of {} in use already", gpu_label(gpu), format_bytes(held_bytes(gpu)),
                     format_bytes(*gpu.total_bytes));
     if (finding) {
       finding->evidence.push_back(use + ": " + describe_holders(gpu));

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include <boost/describe.hpp>
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -26,10 +27,13 @@ struct Gpu {
   int index = 0;  // as nvidia-smi numbers it
   std::string name;
   std::string uuid;
-  std::string bus_id;  // as in sysfs: 0000:3b:00.0
-  int fault = 0;       // NVML's error, if the GPU is lost or must be reset
-  bool reset_pending = false;
+  std::string bus_id;            // as in sysfs: 0000:3b:00.0
+  int fault = 0;                 // NVML's error, if the GPU is lost or must be reset
+  unsigned recovery_action = 0;  // what NVML says it needs, such as a reset
+  bool repair_pending = false;   // faulty memory will be remapped or retired at the next reset
   bool remap_failed = false;
+  bool outside_fabric = false;  // it has NVSwitch links, and the fabric manager has not set them up
+  bool is_numa_node = false;    // its memory is the operating system's to manage, as on GH200
   std::optional<uint64_t> total_bytes;
   std::optional<uint64_t> used_bytes;
   std::optional<int> capability;  // 90 is sm_90
@@ -40,9 +44,9 @@ struct Gpu {
   std::vector<GpuProcess> processes;
 };
 BOOST_DESCRIBE_STRUCT(Gpu, (),
-                      (index, name, uuid, bus_id, fault, reset_pending, remap_failed, total_bytes,
-                       used_bytes, capability, compute_mode, licensed, mig_enabled, mig_uuids,
-                       processes))
+                      (index, name, uuid, bus_id, fault, recovery_action, repair_pending,
+                       remap_failed, outside_fabric, is_numa_node, total_bytes, used_bytes,
+                       capability, compute_mode, licensed, mig_enabled, mig_uuids, processes))
 
 /// Who listed the GPUs. CUDA's list has the visibility variable applied already.
 BOOST_DEFINE_ENUM_CLASS(GpuSource, none, nvml, cuda, rocm)
@@ -59,6 +63,7 @@ struct DriverFacts {
   std::vector<std::string> cuda_bus_ids;  // of the visible GPUs by ordinal, where CUDA was started
   std::string trouble;                    // how the probe hung or crashed
   bool left_alone = false;                // not asked, because of HAMi's region lock
+  std::chrono::milliseconds time_taken{};
 };
 BOOST_DESCRIBE_STRUCT(DriverFacts, (),
                       (source, gpus, nvml_status, version, cuda_path, cuda_version, cuda_status,

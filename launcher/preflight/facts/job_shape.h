@@ -16,7 +16,9 @@ struct JobShape {
   std::string interpreter;  // a path; empty if none was found or none is used
   Environment environment;  // the launcher's
   int local_ranks = 1;
-  int first_local_rank = 0;  // above 0 where the tasks of a Slurm step share a node's GPUs
+  int first_local_rank = 0;    // above 0 where the tasks of a Slurm step share a node's GPUs
+  int ranks_of_all_tasks = 0;  // on this node, where they do
+  int gpus_of_all_tasks = 0;   // on this node, where instead each task is bound to its own
   int max_nodes = 1;
   bool one_rank_per_gpu = false;  // --nproc-per-node gpu
   bool virtual_local_rank = false;
@@ -24,6 +26,7 @@ struct JobShape {
   std::string log_dir;             // as given with --log-dir
   bool logs_needed = false;        // a stream is redirected or tee'd
   bool nccl_self_test = false;
+  bool strict = false;      // a warning refuses the job
   int restart_count = 0;    // attempts before this one
   bool for_doctor = false;  // the user asked to be told about the machine, whatever the job
 };

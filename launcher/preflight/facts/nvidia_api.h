@@ -33,6 +33,12 @@ constexpr unsigned kMigEnabled = 1;
 constexpr unsigned kRecoveryActionField = 230;
 constexpr unsigned kRecoverByReset = 1;
 constexpr unsigned kRecoverByReboot = 2;
+constexpr unsigned kRecoverByDrainingP2p = 3;
+constexpr unsigned kRecoverByDrainAndReset = 4;
+constexpr unsigned kRecoverImexDomain = 5;
+constexpr unsigned char kFabricNotStarted = 1;
+constexpr unsigned char kFabricInProgress = 2;
+constexpr unsigned char kFabricCompleted = 3;
 constexpr unsigned kTextSize = 96;
 
 struct PciInfo {
@@ -49,6 +55,24 @@ struct ProcessInfo {
   unsigned pid;
   uint64_t used_bytes;  // all ones if unknown
   unsigned gpu_instance, compute_instance;
+};
+
+/// What the same function fills in under drivers 535.43 to 535.86.
+struct WideProcessInfo : ProcessInfo {
+  uint64_t protected_bytes;
+};
+
+struct FabricInfo {
+  unsigned char cluster[16];
+  int status;
+  unsigned clique;
+  unsigned char state;
+};
+
+struct VersionedFabricInfo {
+  unsigned version = sizeof(VersionedFabricInfo) | 2U << 24;
+  FabricInfo info;
+  unsigned health;
 };
 
 struct LicensableFeature {
@@ -94,6 +118,14 @@ constexpr Symbol<int(Handle, LicensableFeatures*)> kLicences{
 constexpr Symbol<int(Handle, unsigned*, unsigned*, unsigned*, unsigned*)> kRemappedRows{
     "nvmlDeviceGetRemappedRows"};
 constexpr Symbol<int(Handle, int, FieldValue*)> kFieldValues{"nvmlDeviceGetFieldValues"};
+constexpr Symbol<int(Handle, int*)> kRetirementPending{"nvmlDeviceGetRetiredPagesPendingStatus"};
+constexpr Symbol<int(Handle, unsigned*)> kNumaNode{"nvmlDeviceGetNumaNodeId"};
+constexpr Symbol<int(Handle, VersionedFabricInfo*)> kFabric{"nvmlDeviceGetGpuFabricInfoV"};
+constexpr Symbol<int(Handle, FabricInfo*)> kOldFabric{"nvmlDeviceGetGpuFabricInfo"};
+
+// Never called. The first came with WideProcessInfo, and the second with its withdrawal.
+constexpr Symbol<void> kProtectedMemory{"nvmlDeviceGetConfComputeMemSizeInfo"};
+constexpr Symbol<void> kProcessDetails{"nvmlDeviceGetRunningProcessDetailList"};
 
 }  // namespace nvml
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <boost/algorithm/string/case_conv.hpp>
 #include <cstring>
-#include <set>
 
+#include "launcher/preflight/probes/visibility.h"
 #include "supervisor/base/json.h"
 #include "supervisor/base/strings.h"
 #include "supervisor/os/files.h"
@@ -50,9 +50,17 @@ class GpuReader {
       gpu_.used_bytes = memory.used;
     }
     if (int mode = 0; ask(nvml::kComputeMode, &mode)) gpu_.compute_mode = mode;
-    read_processes();
+    // Drivers before 550 cannot be asked, so the names of Grace's GPUs count too.
+    unsigned node = 0;
+    gpu_.is_numa_node = ask(nvml::kNumaNode, &node) || contains_any(gpu_.name, {"GH200", "GB200"});
+    if (library_.find(nvml::kProtectedMemory) && !library_.find(nvml::kProcessDetails)) {
+      read_processes<nvml::WideProcessInfo>();
+    } else {
+      read_processes<nvml::ProcessInfo>();
+    }
     read_licence();
     read_health();
+    read_fabric();
   }
 
  private:
@@ -76,8 +84,9 @@ class GpuReader {
     }
   }
 
+  template <typename Record>
   void read_processes() {
-    std::vector<nvml::ProcessInfo> found(kMaxGpuProcesses);
+    std::vector<Record> found(kMaxGpuProcesses);
     unsigned count = kMaxGpuProcesses;
     if (!ask(nvml::kProcesses, &count, found.data())) return;
     found.resize(std::min(count, kMaxGpuProcesses));
@@ -114,14 +123,23 @@ class GpuReader {
   void read_health() {
     unsigned corrected = 0, uncorrected = 0, pending = 0, failed = 0;
     if (ask(nvml::kRemappedRows, &corrected, &uncorrected, &pending, &failed)) {
-      gpu_.reset_pending = pending != 0;
+      gpu_.repair_pending = pending != 0;
       gpu_.remap_failed = failed != 0;
     }
+    if (int waits = 0; ask(nvml::kRetirementPending, &waits) && waits != 0)
+      gpu_.repair_pending = true;
     nvml::FieldValue action{.field = nvml::kRecoveryActionField};
     if (ask(nvml::kFieldValues, 1, &action) && action.status == 0) {
-      gpu_.reset_pending |=
-          action.value == nvml::kRecoverByReset || action.value == nvml::kRecoverByReboot;
+      gpu_.recovery_action = action.value;
     }
+  }
+
+  void read_fabric() {
+    nvml::VersionedFabricInfo fabric{};
+    if (!ask(nvml::kFabric, &fabric) && !ask(nvml::kOldFabric, &fabric.info)) return;
+    const unsigned char state = fabric.info.state;
+    gpu_.outside_fabric = state == nvml::kFabricNotStarted || state == nvml::kFabricInProgress ||
+                          (state == nvml::kFabricCompleted && fabric.info.status != 0);
   }
 
   const GpuLibrary& library_;
@@ -201,13 +219,7 @@ bool nvml_can_tell(const DriverFacts& driver, const Environment& environment) {
   const std::string list = lookup(environment, "CUDA_VISIBLE_DEVICES").value_or("");
   // How many MIG instances one process gets depends on the driver, so torch asks it too.
   if (driver.source == GpuSource::none || list.starts_with("MIG-")) return false;
-  // NVML numbers GPUs by bus. CUDA by default puts the fastest first.
-  std::set<std::string> models;
-  for (const Gpu& gpu : driver.gpus) {
-    if (!gpu.name.empty()) models.insert(gpu.name);
-  }
-  return list.starts_with("GPU-") || lookup(environment, "CUDA_DEVICE_ORDER") == "PCI_BUS_ID" ||
-         models.size() <= 1;
+  return is_in_cuda_order(driver, environment);
 }
 
 void probe_driver(const ProbeChannel& channel, const Environment& environment, CudaUse cuda_use,
@@ -231,13 +243,18 @@ DriverProbe::DriverProbe(const Environment& environment, CudaUse cuda_use, GpuDe
         probe_driver(channel, environment, cuda_use, detail);
       }) {}
 
-DriverFacts DriverProbe::finish(Clock::duration per_call, const Say& say) {
+DriverFacts DriverProbe::finish(Clock::duration per_call, const Say& say,
+                                Clock::duration start_up) {
   const auto announce = [&] {
-    if (say) say(fmt::format("waiting up to {} for the GPU driver", format_seconds(3 * per_call)));
+    if (say)
+      say(fmt::format("waiting up to {} for the GPU driver",
+                      format_seconds(start_up + 3 * per_call)));
   };
-  if (!child_.await_answer(per_call, 3 * per_call, announce)) return {.trouble = child_.trouble()};
+  if (!child_.await_answer(per_call, 3 * per_call, announce, start_up))
+    return {.trouble = child_.trouble()};
   auto driver = codec::unpack<DriverFacts>(child_.answers().front());
   if (!driver) return {.trouble = "gave an answer that could not be read"};
+  driver->time_taken = std::chrono::ceil<std::chrono::milliseconds>(child_.age());
   // Killed half-way through its clean-up, HAMi would leave a lock taken.
   child_.await_end(Clock::now() + std::min<Clock::duration>(per_call, std::chrono::seconds(4)));
   return *driver;

@@ -17,8 +17,9 @@ class DriverProbe {
  public:
   DriverProbe(const Environment& environment, CudaUse cuda_use, GpuDetail detail = GpuDetail::all);
 
-  /// Waits `per_call` for each call into the driver, and three times that for them all.
-  DriverFacts finish(Clock::duration per_call, const Say& say);
+  /// Waits `per_call` for each call into the driver, and three times that for them all. The
+  /// driver's start may take `start_up` besides.
+  DriverFacts finish(Clock::duration per_call, const Say& say, Clock::duration start_up = {});
 
  private:
   ProbeChild child_;

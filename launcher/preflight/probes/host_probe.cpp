@@ -132,11 +132,6 @@ bool hami_would_stop_nvml(const std::optional<HamiFacts>& hami) {
          hami->region_lock.state != LockState::unknown;
 }
 
-CudaUse cuda_use_for(const std::optional<HamiFacts>& hami, bool thorough) {
-  if (hami) return CudaUse::never;
-  return thorough ? CudaUse::always : CudaUse::if_nvml_cannot_tell;
-}
-
 void add_rocm_gpus(DriverFacts& driver, bool torch_is_for_rocm) {
   if (!torch_is_for_rocm && (!driver.gpus.empty() || !driver.trouble.empty())) return;
   auto gpus = read_rocm_gpus();
@@ -162,6 +157,12 @@ void inspect_system(const JobShape& job, HostFacts& host) {
 
 }  // namespace
 
+Clock::duration driver_start_patience(const JobShape& job) {
+  // These would refuse a job, or leave out its test, for a driver that is merely slow.
+  return job.strict || job.nccl_self_test ? driver_start_timeout(job.environment)
+                                          : Clock::duration();
+}
+
 HostFacts gather_facts(const JobShape& job, const Say& say) {
   const auto patience = driver_timeout(job.environment);
   HostFacts host;
@@ -171,7 +172,9 @@ HostFacts gather_facts(const JobShape& job, const Say& say) {
   }
   std::optional<DriverProbe> probe;
   if (!hami_would_stop_nvml(host.hami)) {
-    probe.emplace(job.environment, cuda_use_for(host.hami, job.for_doctor || job.nccl_self_test));
+    const CudaUse cuda_use =
+        job.for_doctor || job.nccl_self_test ? CudaUse::always : CudaUse::if_nvml_cannot_tell;
+    probe.emplace(job.environment, host.hami ? CudaUse::never : cuda_use);
   }
 
   inspect_system(job, host);
@@ -182,7 +185,8 @@ HostFacts gather_facts(const JobShape& job, const Say& say) {
     host.other_python_with_torch = find_python_with_torch(job.environment);
   }
 
-  host.driver = probe ? probe->finish(patience, say) : DriverFacts{.left_alone = true};
+  host.driver = probe ? probe->finish(patience, say, driver_start_patience(job))
+                      : DriverFacts{.left_alone = true};
   const bool torch_is_for_rocm = host.python.torch && !host.python.torch->hip.empty();
   add_rocm_gpus(host.driver, torch_is_for_rocm);
   // Under WSL, sysfs shows none of AMD's GPUs.
@@ -202,11 +206,14 @@ HostFacts gather_facts(const JobShape& job, const Say& say) {
   return host;
 }
 
-Result<Visibility> find_visible_gpus(const Environment& environment,
-                                     const std::string& interpreter) {
-  DriverProbe probe(environment, cuda_use_for(find_hami(environment), false), GpuDetail::identity);
+Result<Visibility> find_visible_gpus(const Environment& environment, const std::string& interpreter,
+                                     bool in_order) {
+  const bool avoid_cuda = !in_order && find_hami(environment);
+  DriverProbe probe(environment, avoid_cuda ? CudaUse::never : CudaUse::if_nvml_cannot_tell,
+                    GpuDetail::identity);
   // Giving up fails the job, so a slow driver gets longer than in the checks.
-  DriverFacts driver = probe.finish(3 * driver_timeout(environment), say_on_stderr);
+  DriverFacts driver = probe.finish(3 * driver_timeout(environment), say_on_stderr,
+                                    3 * driver_start_timeout(environment));
   if (!driver.trouble.empty()) return Error{"the process asking the GPU driver " + driver.trouble};
   const auto torch = inspect_python(interpreter, environment).torch;
   if (!torch || !torch->hip.empty()) add_rocm_gpus(driver, torch.has_value());

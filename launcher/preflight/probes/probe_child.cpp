@@ -13,6 +13,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include "supervisor/base/strings.h"
 #include "supervisor/base/text.h"
 #include "supervisor/os/files.h"
 
@@ -22,6 +23,13 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int kChannelFd = 3;
+constexpr std::chrono::milliseconds kDriverTimeout = 10s;
+constexpr std::chrono::milliseconds kDriverStartTimeout = 5min;
+
+/// Without persistence mode, these bring up every GPU in turn.
+bool starts_driver(std::string_view step) {
+  return contains_any(step, {nvml::kInit.name, nvml::kHandle.name, cuda::kInit.name});
+}
 
 void drop_signal_handlers() {
   for (int number = 1; number < SIGRTMIN; ++number) {
@@ -65,8 +73,13 @@ void drop_signal_handlers() {
 std::chrono::milliseconds driver_timeout(const Environment& environment) {
   const std::string text = lookup(environment, "DDPRUN_DRIVER_TIMEOUT").value_or("");
   const double seconds = std::strtod(text.c_str(), nullptr);
-  if (!(seconds > 0)) return 10s;
+  if (!(seconds > 0)) return kDriverTimeout;
   return std::chrono::milliseconds(std::llround(std::clamp(seconds, 0.1, 600.0) * 1000));
+}
+
+std::chrono::milliseconds driver_start_timeout(const Environment& environment) {
+  const auto per_call = driver_timeout(environment);
+  return per_call < kDriverTimeout ? per_call : std::max(per_call, kDriverStartTimeout);
 }
 
 std::string format_seconds(Clock::duration duration) {
@@ -130,11 +143,12 @@ bool ProbeChild::listen(const std::vector<ProbeChild*>& children, Clock::time_po
 }
 
 bool ProbeChild::await_answer(Clock::duration per_step, Clock::duration total,
-                              const std::function<void()>& on_slow) {
+                              const std::function<void()>& on_slow, Clock::duration start_up) {
   const auto usual = std::min<Clock::duration>(per_step / 2, 5s);
   auto slow_at = on_slow ? started_ + usual : Clock::time_point::max();
   while (answers_.empty() && !ended()) {
-    const auto deadline = std::min(step_started_ + per_step, started_ + total);
+    auto deadline = std::min(step_started_ + per_step, started_ + start_up + total);
+    if (starts_driver(step_)) deadline = std::max(deadline, started_ + start_up);
     if (listen({this}, std::min(deadline, slow_at))) continue;
     if (deadline <= slow_at) break;
     on_slow();
@@ -156,7 +170,7 @@ std::string ProbeChild::trouble() {
     return fmt::format("died of {} in {}", signal_name(WTERMSIG(*wait_status_)), step_);
   }
   if (closed_pipe || wait_status_) return "exited in " + step_;
-  return fmt::format("was still in {} after {}", step_, format_seconds(Clock::now() - started_));
+  return fmt::format("was still in {} after {}", step_, format_seconds(age()));
 }
 
 }  // namespace ddprun::preflight

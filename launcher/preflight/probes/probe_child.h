@@ -29,6 +29,9 @@ inline void say_on_stderr(const std::string& line) {
 /// How long one call into the driver may take: DDPRUN_DRIVER_TIMEOUT, or 10 s.
 std::chrono::milliseconds driver_timeout(const Environment& environment);
 
+/// How long the driver may take to start: minutes, unless DDPRUN_DRIVER_TIMEOUT was lowered.
+std::chrono::milliseconds driver_start_timeout(const Environment& environment);
+
 /// "10 s", "0.5 s".
 std::string format_seconds(Clock::duration duration);
 
@@ -98,10 +101,11 @@ class ProbeChild {
   /// Takes in what any of `children` sends next. False at the deadline, or if all have ended.
   static bool listen(const std::vector<ProbeChild*>& children, Clock::time_point deadline);
 
-  /// Waits for the first answer, for `per_step` after each step and `total` since the start.
+  /// Waits for the first answer, for `per_step` after each step and `total` since the start. Calls
+  /// that start the driver or a GPU may instead go on until `start_up` has passed.
   /// `on_slow` is called once, after half of `per_step` or 5 s, which a sound driver may take.
   bool await_answer(Clock::duration per_step, Clock::duration total,
-                    const std::function<void()>& on_slow = {});
+                    const std::function<void()>& on_slow, Clock::duration start_up = {});
 
   /// Gives the child time to release what it holds and leave by itself.
   void await_end(Clock::time_point deadline);
@@ -109,6 +113,7 @@ class ProbeChild {
   void kill() const;
 
   const std::vector<std::string>& answers() const { return answers_; }
+  Clock::duration age() const { return Clock::now() - started_; }
   bool ended() const { return !pipe_; }
 
   /// Why no answer came, such as "died of SIGSEGV in cuInit".

@@ -119,6 +119,17 @@ void follow_cuda_order(const DriverFacts& driver, Visibility& visible) {
 
 }  // namespace
 
+bool is_in_cuda_order(const DriverFacts& driver, const Environment& environment) {
+  const std::string list = lookup(environment, "CUDA_VISIBLE_DEVICES").value_or("");
+  // NVML numbers GPUs by bus. CUDA by default puts the fastest first.
+  std::set<std::string> models;
+  for (const Gpu& gpu : driver.gpus) {
+    if (!gpu.name.empty()) models.insert(gpu.name);
+  }
+  return list.starts_with("GPU-") || lookup(environment, "CUDA_DEVICE_ORDER") == "PCI_BUS_ID" ||
+         models.size() <= 1;
+}
+
 Visibility resolve_visibility(const DriverFacts& driver, const Environment& environment,
                               bool entry_per_rank) {
   if (!driver.trouble.empty() || driver.left_alone) return {};
@@ -143,6 +154,10 @@ Visibility resolve_visibility(const DriverFacts& driver, const Environment& envi
   }
   narrow("CUDA_VISIBLE_DEVICES", entry_per_rank ? ListReader::each_rank : ListReader::cuda);
   if (driver.source == GpuSource::nvml) follow_cuda_order(driver, visible);
+  // No finding must fall on a GPU that the job may not use.
+  if (driver.source == GpuSource::nvml && driver.cuda_bus_ids.empty() &&
+      !visible.value.starts_with("MIG-") && !is_in_cuda_order(driver, environment))
+    visible.gpus.clear();
   if (visible.value.starts_with("MIG-") && driver.cuda_count && !entry_per_rank) {
     visible.count = driver.cuda_count;
   }

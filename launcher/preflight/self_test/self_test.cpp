@@ -7,7 +7,7 @@
 namespace ddprun::preflight {
 namespace {
 
-constexpr auto kSelfTestBudget = std::chrono::seconds(480);
+constexpr auto kLongestTrial = std::chrono::seconds(240);
 constexpr const char* kHowToCheckLinks =
     "unless the error names another cause, such as /dev/shm, have the links checked: "
     "nvidia-smi topo -m, nvidia-smi nvlink -s";
@@ -165,28 +165,45 @@ Finding judge_all_reduce(int gpus, const TrialRunner& run, const Say& say) {
   return finding;
 }
 
+Clock::duration self_test_budget(Clock::duration start_up) {
+  return 2 * (kLongestTrial + start_up);
+}
+
 Finding run_self_test(const HostFacts& host, const JobShape& job, const Say& say) {
+  // Trials side by side would test no link, and in exclusive mode deny each other the GPUs.
+  if (job.first_local_rank > 0) {
+    return {cause_id::kNcclSelfTest, Severity::note,
+            "the NCCL self-test of this node's GPUs is left to its first task"};
+  }
   if (const std::string reason = why_self_test_cannot_run(host); !reason.empty()) {
     return {cause_id::kNcclSelfTest,
             uses_gpus(host, job) || job.for_doctor ? Severity::warning : Severity::note,
             "the NCCL self-test did not run: " + reason};
   }
   const bool all_gpus = job.for_doctor && job.local_ranks == 1;
-  int gpus = all_gpus ? *host.visible.count : std::min(*host.visible.count, job.local_ranks);
+  int gpus = all_gpus
+                 ? *host.visible.count
+                 : std::min(*host.visible.count, std::max(job.local_ranks, job.ranks_of_all_tasks));
   // With MIG, or behind an MPS daemon's own list, CUDA offers fewer than NVML lists.
   if (host.driver.cuda_count > 0) gpus = std::min(gpus, *host.driver.cuda_count);
-  const auto timeout = driver_timeout(job.environment);
-  const auto give_up = Clock::now() + kSelfTestBudget;
+  const auto patience_for = [&](size_t size) {
+    const auto limit = (std::cmp_equal(size, gpus) ? 6 : 3) * driver_timeout(job.environment);
+    // Without persistence mode, each trial starts the driver anew.
+    return std::min<Clock::duration>(limit, kLongestTrial) + 2 * host.driver.time_taken;
+  };
+  const auto give_up = Clock::now() + self_test_budget(host.driver.time_taken);
   const auto run = [&](const std::vector<Trial>& trials) {
-    const bool whole = std::cmp_equal(trials.front().ordinals.size(), gpus);
-    const auto patience = std::min<Clock::duration>((whole ? 6 : 3) * timeout, kSelfTestBudget / 2);
+    const auto patience = patience_for(trials.front().ordinals.size());
     if (Clock::now() + patience > give_up) return std::vector<TrialResult>();
     return run_trials(trials, host.nccl.path, patience);
   };
   say(fmt::format("testing NCCL on {}; a hang is given up after {}", counted(gpus, "GPU"),
-                  format_seconds(std::min<Clock::duration>(6 * timeout, kSelfTestBudget / 2))));
+                  format_seconds(patience_for(gpus))));
   Finding finding = judge_all_reduce(gpus, run, say);
   finding.evidence.push_back("the library is " + host.nccl.path);
+  if (job.gpus_of_all_tasks > gpus)
+    finding.evidence.emplace_back(
+        "Slurm hides the other tasks' GPUs, so no link to them was tested");
   return finding;
 }
 

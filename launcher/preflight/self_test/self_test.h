@@ -11,6 +11,9 @@ namespace ddprun::preflight {
 /// A note with the bandwidth, or an error that names what is broken.
 Finding run_self_test(const HostFacts& host, const JobShape& job, const Say& say);
 
+/// The most time that the whole test takes, where the driver needs `start_up` to start.
+Clock::duration self_test_budget(Clock::duration start_up);
+
 /// Gives fewer results than trials once the time for the whole test has run out.
 using TrialRunner = std::function<std::vector<TrialResult>(const std::vector<Trial>&)>;
 

@@ -14,7 +14,7 @@ CauseGroup gpu_causes() {
        .alternative =
            "a driver that fails to start also hides the GPUs; run `ddprun doctor` in the same "
            "environment",
-       .patterns = {{"invalid device ordinal"},
+       .patterns = {{"invalid device ordinal", direct, {"Cuda failure"}},
                     {"Insufficient CUDA devices for DDP"},
                     {"only supported with GPUs, no GPUs found", suggestive},
                     {"No CUDA GPUs are available", suggestive},
@@ -33,6 +33,22 @@ CauseGroup gpu_causes() {
                  {"in Docker, start the container with --gpus all", Platform::docker},
                  {"under Slurm, ask for the GPUs with --gpus-per-node", Platform::slurm}},
        .leads_to = {"duplicate-gpu"}},
+
+      {.id = kGpuPeerHidden,
+       .headline = "could not reach another rank's GPU, which is hidden from it",
+       .explanation = "NCCL connects the GPUs of one machine directly, and fails to if a rank may "
+                      "not open its neighbour's. Slurm's device cgroups hide the other tasks' GPUs "
+                      "under --gpus-per-task or --gpu-bind, and so does a container for each rank. "
+                      "The script's choice of device is not at fault.",
+       .alternative =
+           "NCCL has the same error for other faults of the driver; rerun with NCCL_DEBUG=INFO",
+       .patterns = {{"Cuda failure # 'invalid device ordinal'", suggestive},
+                    {"Cuda failure 'invalid device ordinal'", suggestive}},
+       .fixes = {{"under Slurm, ask for --gpus-per-node in place of --gpus-per-task, or add "
+                  "--gpu-bind=none",
+                  Platform::slurm},
+                 {"let each rank see all of the job's GPUs on its machine, or set "
+                  "NCCL_P2P_DISABLE=1, which is slower"}}},
 
       {.id = "duplicate-gpu",
        .headline = "shared one GPU with another rank, which NCCL refuses",
@@ -184,7 +200,7 @@ CauseGroup gpu_causes() {
                     {"CUDA error(#),", suggestive},
                     {"Cuda failure",
                      suggestive,
-                     {"named symbol", "out of memory", "driver version"}},
+                     {"named symbol", "out of memory", "driver version", "device ordinal"}},
                     {"HIP failure", suggestive, {"out of memory"}},
                     {"CUDNN_STATUS_", suggestive, {"ALLOC_FAILED", "STATUS_SUCCESS"}},
                     {"CUDA unknown error", suggestive},

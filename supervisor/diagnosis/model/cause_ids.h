@@ -25,6 +25,7 @@ inline constexpr const char* kGpuHardwareFault = "gpu-hardware-fault";
 inline constexpr const char* kGpuListInvalid = "gpu-list-invalid";
 inline constexpr const char* kGpuMemoryHeld = "gpu-memory-held";
 inline constexpr const char* kGpuMig = "gpu-mig";
+inline constexpr const char* kGpuPeerHidden = "gpu-peer-hidden";
 inline constexpr const char* kGpuProbeFailed = "gpu-probe-failed";
 inline constexpr const char* kHang = "hang";
 inline constexpr const char* kHostOom = "host-oom";

@@ -60,6 +60,12 @@ def test_a_healthy_gpu_job_is_silent_and_never_starts_cuda(box):
         ({"nvmlDeviceGetHandleByIndex_v2_1": 15}, "gpu-hardware-fault", "error", "GPU 1 is lost"),
         ({"nvmlDeviceGetMemoryInfo_0": 16}, "gpu-hardware-fault", "error", "0000:a0:00.0"),
         ({"RECOVERY_1": 1}, "gpu-hardware-fault", "warning", "reset"),
+        ({"RECOVERY_1": 3}, "gpu-hardware-fault", "warning", "peer-to-peer"),
+        ({"RECOVERY_1": 4}, "gpu-hardware-fault", "warning", "drained"),
+        ({"RECOVERY_1": 5}, "gpu-hardware-fault", "warning", "IMEX"),
+        ({"REMAP_PENDING_1": 1}, "gpu-hardware-fault", "note", "next reset"),
+        ({"RETIREMENT_PENDING_1": 1}, "gpu-hardware-fault", "note", "next reset"),
+        ({"NUMA_NODE": 1, "PID_1": 4242, "USED_MIB_1": 70000}, "gpu-memory-held", "warning", "pid 4242"),
         ({"REMAP_FAILED_1": 1}, "gpu-hardware-fault", "warning", "remap"),
         ({"PID_1": 4242, "USED_MIB_1": 70000}, "gpu-memory-held", "warning", "pid 4242"),
         ({"COMPUTE_MODE_0": 2}, "gpu-compute-mode", "error", "PROHIBITED"),
@@ -79,6 +85,59 @@ def test_near_misses_are_no_findings(box):
     report = doctor(box, "--nproc", 2, env=harmless)
     assert [found["id"] for found in report["findings"] if "gpu" in found["id"] or "cuda" in found["id"]] == []
     assert [gpu["index"] for gpu in report["facts"]["gpus"]] == [1, 2]
+
+
+@pytest.mark.parametrize("library", ["nvml", "nvml_535"])
+def test_processes_and_the_fabric_are_read_in_each_drivers_layout(box, library):
+    report = doctor(box, env=gpus(1, [library], PID=4242, PROCESSES=3, USED_MIB=30 * 1024, FABRIC=2))
+    expect(report, "gpu-memory-held", "warning", *(f"pid {pid} holds 10 GiB" for pid in (4242, 4243, 4244)))
+    expect(report, "cuda-driver-mismatch", "warning", "NVSwitch fabric")
+
+
+@pytest.mark.parametrize(
+    ("settings", "warns"),
+    [
+        ({"FABRIC": 1}, True),
+        ({"FABRIC": 3, "FABRIC_STATUS": 999}, True),
+        ({"FABRIC": 3}, False),
+        ({"FABRIC_1": 2}, False),
+    ],
+)
+def test_a_run_sees_a_missing_fabric_manager_without_starting_cuda(box, settings, warns):
+    run = box.run("--no-python", "true", env=gpus(**settings))
+    assert (run.code, "nvidia-fabricmanager" in run.stderr) == (0, warns)
+
+
+@pytest.mark.parametrize(
+    ("settings", "held"), [({}, True), ({"NUMA_NODE": 1}, False), ({"NAME": "NVIDIA GH200 480GB"}, False)]
+)
+def test_pages_that_the_system_keeps_on_a_gpu_are_nobodys(box, settings, held):
+    assert bool(finding(doctor(box, env=gpus(USED_MIB=25000, **settings)), "gpu-memory-held")) == held
+
+
+@pytest.mark.parametrize("pending", ["REMAP_PENDING", "RETIREMENT_PENDING"])
+def test_a_pending_repair_neither_refuses_a_job_nor_explains_its_failure(box, pending):
+    box.write("train.py", "raise RuntimeError('CUDA error: an illegal memory access was encountered')")
+    run = box.run("--nproc", "gpu", "train.py", env=gpus(1, **{pending: 1}))
+    assert run.cause["id"] == "cuda-illegal-access"
+    run = box.run("--preflight", "strict", "--no-python", "true", env=gpus(1, **{pending: 1}))
+    assert "gpu-hardware-fault" not in run.stderr
+    expect(run.report, "gpu-hardware-fault", "note")
+
+
+def test_a_driver_that_is_slow_to_start_ends_no_job(box):
+    """Each takes longer than it would be given for any other call."""
+    echo = ("--no-python", "sh", "-c", "echo world=$WORLD_SIZE")
+    counting = box.start("--nproc", "auto", "--preflight", "off", *echo, env=gpus(3, nvmlInit_v2="sleep 32"))
+    strict = box.start("--preflight", "strict", *echo, env=gpus(nvmlDeviceGetHandleByIndex_v2_1="sleep 12"))
+    full = box.start("--preflight", "full", *echo, env=gpus(cuInit="sleep 12"))
+    plain = box.start(*echo, env=gpus(nvmlInit_v2="hang"))
+    assert (counting.code, counting.stdout) == (0, "world=3\n" * 3) and "for the GPU driver" in counting.stderr
+    assert strict.code is not None and not finding(strict.report, "gpu-probe-failed")
+    assert full.code == 0
+    expect(full.report, "nccl-self-test", "note", "right sums")
+    assert plain.code == 0
+    expect(plain.report, "gpu-probe-failed", "warning", "nvmlInit_v2")
 
 
 @pytest.mark.parametrize("libraries", [["nvml_minimal"], ["cuda"]])
@@ -136,6 +195,12 @@ def test_mixed_models_are_taken_in_cudas_order(box):
     expect(run.report, "cuda-arch-mismatch", "warning", "GT 710")
 
 
+def test_mixed_models_whose_order_is_unknown_get_no_finding_of_another_gpu(box):
+    env = gpus(libraries=["nvml"], NAME_0="GT 710", COMPUTE_MODE_0=2) | {"CUDA_VISIBLE_DEVICES": "0"}
+    run = box.run("--nproc", "gpu", "--no-python", "true", env=env)
+    assert run.code == 0 and not finding(run.report, "gpu-compute-mode")
+
+
 def test_amd_graphics_does_not_hide_a_broken_nvidia_driver(box):
     python = fake_torch(box, "12.8")
     box.write("sys/class/kfd/kfd/topology/nodes/1/properties", "simd_count 4\n")
@@ -190,11 +255,15 @@ def test_counting_gpus_survives_a_call_that_torch_never_makes(box):
     assert (run.code, started_ranks(box)) == (0, 2)
 
 
-@pytest.mark.parametrize("word", ["gpu", "auto"])
-def test_the_driver_is_asked_for_the_count_even_with_a_cpu_only_torch(box, word):
-    box.write("train.py", RANK_MARKER)
-    run = box.run("--nproc", word, "train.py", env=gpus(3), python=fake_torch(box, None))
-    assert (run.code, started_ranks(box)) == (0, 3) and "warning[backend-unavailable]" in run.stderr
+def test_auto_counts_cpus_for_a_torch_without_cuda(box):
+    cpus = len(os.sched_getaffinity(0))
+    box.write("world.py", "import os; print(os.environ['WORLD_SIZE'])")
+    options = {"env": gpus(cpus + 1), "python": fake_torch(box, None)}
+    run = box.run("--nproc", "auto", "world.py", **options)
+    assert run.stdout.count(str(cpus)) == cpus and "warning[backend-unavailable]" in run.stderr
+    # `gpu` leaves no choice, and a program may bring a torch of its own.
+    for words in (["gpu", "world.py"], ["auto", "--no-python", "python", "world.py"]):
+        assert box.run("--nproc", *words, **options).stdout.count(str(cpus + 1)) == cpus + 1
 
 
 def test_nproc_gpu_asks_torch_about_devices_that_no_driver_of_ours_shows(box):

@@ -61,6 +61,9 @@ std::vector<CauseSample> cause_samples() {
       {"gpu-count-mismatch", uncaught("RuntimeError: CUDA error: invalid device ordinal"),
        old_driver +
            uncaught("ValueError: ProcessGroupNCCL is only supported with GPUs, no GPUs found!")},
+      {"gpu-peer-hidden",
+       "transport/p2p.cc:275 NCCL WARN Cuda failure 101 'invalid device ordinal'\n",
+       uncaught("RuntimeError: CUDA error: invalid device ordinal")},
       {"duplicate-gpu", "Duplicate GPU detected : rank 0 and rank 1 both on CUDA device 1000\n",
        "[W1 ProcessGroupNCCL.cpp:1] using GPU 0 to perform barrier\n"},
       {"cuda-oom",

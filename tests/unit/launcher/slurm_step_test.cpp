@@ -69,6 +69,22 @@ TEST_F(PlanInSlurm, TasksThatSeeAllGpusShareTheNode) {
   EXPECT_FALSE(plan().share) << "LOCAL_RANK must be 0 for a task that sees one GPU";
 }
 
+TEST_F(PlanInSlurm, GpusPerTaskCountsOnlyWhileItBinds) {
+  task["SLURM_STEP_TASKS_PER_NODE"] = "4(x2)";
+  for (const auto& [name, value] : {std::pair("SLURM_GPUS_PER_TASK", "a100:2"),
+                                    {"SLURM_TRES_PER_TASK", "cpu=4,gres/gpu:a100=2"}}) {
+    task[name] = value;
+    task["CUDA_VISIBLE_DEVICES"] = "0,1,2,3";
+    EXPECT_EQ(plan().default_ranks, 1);
+    task["CUDA_VISIBLE_DEVICES"] = "0,1";
+    EXPECT_FALSE(plan().gpu_step.value().gpus_may_overlap);
+    EXPECT_TRUE(plan({.nproc_given = true}).findings.empty());
+    task.erase(name);
+  }
+  EXPECT_TRUE(plan().gpu_step.value().gpus_may_overlap);
+  EXPECT_EQ(plan({.nproc_given = true}).findings.at(0).id, "slurm-tasks-share-gpus");
+}
+
 TEST_F(PlanInSlurm, TasksThatDoNotDivideTheGpusAreWarnedOf) {
   task["SLURM_STEP_TASKS_PER_NODE"] = "1,3";
   EXPECT_EQ(plan().default_ranks, 1);

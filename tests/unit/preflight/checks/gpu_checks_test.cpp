@@ -76,7 +76,7 @@ TEST_F(Machine, AScriptThatSetsItsOwnListMayReachHiddenGpus) {
 
 TEST_F(Machine, AGpuThatNoRankTakesMayBeOldOrAwaitAReset) {
   host.driver.gpus[7].capability = 35;
-  host.driver.gpus[7].reset_pending = true;
+  host.driver.gpus[7].recovery_action = nvml::kRecoverByReset;
   job.local_ranks = 7;
   EXPECT_EQ(printed(), "");
 }
@@ -163,7 +163,7 @@ TEST_F(Machine, ALostGpuMattersAsMuchAsTheJobIsSureToUseIt) {
 
 TEST_F(Machine, APendingResetIsNeverRefused) {
   job.one_rank_per_gpu = true;
-  host.driver.gpus[1].reset_pending = true;
+  host.driver.gpus[1].recovery_action = nvml::kRecoverByReset;
   EXPECT_THAT(said(), Says("warning[gpu-hardware-fault]", "reset"));
 }
 
