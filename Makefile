@@ -68,9 +68,8 @@ test-slow: non-unity with-standins dist
 	$(PYTEST) -n 2 -m slow
 	$(PYTEST) -m packaging -k 'not pip_installs'
 
-test-gpu: with-tests
-	@$(SETUP) test
-	$(PYTEST) -m gpu
+test-gpu: all
+	$(or $(TEST_CUDA_PYTHON),python3) tests/gpu/run.py $(BUILD)/ddprun
 
 test-frameworks: all
 	@$(SETUP) frameworks

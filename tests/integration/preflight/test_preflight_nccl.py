@@ -1,8 +1,4 @@
-"""The NCCL self-test, on stand-ins and, under the marker `gpu`, on real GPUs."""
-
-import os
-import shutil
-import subprocess
+"""The NCCL self-test, on stand-ins. tests/gpu runs it on real GPUs."""
 
 import pytest
 from preflight_support import RANK_MARKER, doctor, expect, gpus, started_ranks
@@ -56,59 +52,3 @@ def test_preflight_full_refuses_only_a_failed_self_test(box, settings, code, ran
     run = box.run("--nproc", 2, "--preflight", "full", "train.py", env=gpus(**settings))
     assert (run.code, started_ranks(box)) == (code, ranks)
     expect(run.report, "nccl-self-test", "error" if code else "note")
-
-
-@pytest.fixture
-def real_gpus():
-    """Their UUIDs, by nvidia-smi."""
-    if not shutil.which("nvidia-smi"):
-        pytest.skip("needs an NVIDIA GPU: there is no nvidia-smi")
-    listed = subprocess.run(["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], capture_output=True, text=True)
-    if listed.returncode or not listed.stdout.strip():
-        pytest.skip("needs an NVIDIA GPU: nvidia-smi lists none")
-    return listed.stdout.split()
-
-
-@pytest.fixture
-def cuda_python(real_gpus):
-    python = os.environ.get("TEST_CUDA_PYTHON") or shutil.which("python3")
-    if subprocess.run([python, "-c", "import torch; assert torch.cuda.is_available()"], capture_output=True).returncode:
-        pytest.skip("needs a torch built for CUDA: name its python in TEST_CUDA_PYTHON")
-    return python
-
-
-@pytest.mark.gpu
-def test_real_gpus_are_seen_as_nvidia_smi_sees_them(box, real_gpus):
-    report = doctor(box, env={"CUDA_VISIBLE_DEVICES": real_gpus[-1]})
-    assert [gpu["uuid"] for gpu in report["facts"]["gpus"]] == real_gpus
-    assert (report["facts"]["visible_gpus"], report["exit_code"]) == (1, 0)
-
-
-@pytest.mark.gpu
-def test_the_self_test_passes_on_real_gpus(box, cuda_python):
-    report = doctor(box, "--nccl", python=cuda_python)
-    expect(report, "nccl-self-test", "note", "right sums")
-    ask = "import torch; print(*torch.cuda.get_arch_list())"
-    built_for = subprocess.check_output([cuda_python, "-c", ask], text=True).split()
-    assert report["facts"]["torch"]["architectures"] == built_for
-
-
-@pytest.mark.gpu
-def test_an_nccl_job_runs_on_real_gpus(box, cuda_python):
-    box.write(
-        "train.py",
-        """
-        import os
-        import torch
-        import torch.distributed as dist
-
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-        dist.init_process_group("nccl")
-        total = torch.ones(1, device="cuda")
-        dist.all_reduce(total)
-        assert total.item() == torch.cuda.device_count()
-        dist.destroy_process_group()
-        """,
-    )
-    run = box.run("--nproc", "gpu", "--preflight", "full", "train.py", python=cuda_python)
-    assert run.code == 0, run.stderr
