@@ -86,7 +86,7 @@ std::optional<std::vector<GpuList>> await_lists(const SlurmStep& step) {
       if (task >= lists.size()) continue;
       GpuList& list = lists[task];
       list.resize(to_integer<uint8_t>(fields[1]).value_or(0));
-      if (position < list.size()) list[position].assign(fields[3].data());
+      if (position < list.size()) list[position].assign(fields[3].begin(), fields.back().end());
       if (std::ranges::count(list, "") == 0) complete.insert(task);
     }
     if (complete.size() == lists.size()) return lists;
