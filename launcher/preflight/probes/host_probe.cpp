@@ -216,7 +216,9 @@ Result<Visibility> find_visible_gpus(const Environment& environment, const std::
                                     3 * driver_start_timeout(environment));
   if (!driver.trouble.empty()) return Error{"the process asking the GPU driver " + driver.trouble};
   const auto torch = inspect_python(interpreter, environment).torch;
-  if (!torch || !torch->hip.empty()) add_rocm_gpus(driver, torch.has_value());
+  const bool torch_is_for_rocm = torch && !torch->hip.empty();
+  if (torch_is_for_rocm) driver = {};  // it cannot use NVIDIA's
+  if (!torch || torch_is_for_rocm) add_rocm_gpus(driver, torch_is_for_rocm);
   return resolve_visibility(driver, environment);
 }
 

@@ -12,7 +12,7 @@ Clock::duration driver_start_patience(const JobShape& job);
 HostFacts gather_facts(const JobShape& job, const Say& say);
 
 /// The visible GPUs alone, for a job that cannot start without knowing them. An error if the
-/// driver hangs or crashes. The torch of `interpreter`, if any, decides whether AMD's GPUs count.
+/// driver hangs or crashes. The torch of `interpreter`, if any, decides whose GPUs count.
 /// `in_order` starts CUDA even under HAMi, if only it knows the order.
 Result<Visibility> find_visible_gpus(const Environment& environment, const std::string& interpreter,
                                      bool in_order = false);

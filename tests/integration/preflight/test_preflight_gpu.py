@@ -266,6 +266,14 @@ def test_auto_counts_cpus_for_a_torch_without_cuda(box):
         assert box.run("--nproc", *words, **options).stdout.count(str(cpus + 1)) == cpus + 1
 
 
+def test_auto_counts_no_nvidia_gpu_for_a_rocm_torch(box):
+    need_no_real_gpu()
+    cpus = len(os.sched_getaffinity(0))
+    box.write("train.py", RANK_MARKER)
+    run = box.run("--nproc", "auto", "train.py", env=gpus(cpus + 1), python=fake_torch(box, None, hip="6.4"))
+    assert (run.code, started_ranks(box)) == (0, cpus)
+
+
 def test_nproc_gpu_asks_torch_about_devices_that_no_driver_of_ours_shows(box):
     box.write("train.py", RANK_MARKER)
     box.write("vendor/sitecustomize.py", "import torch; torch.cuda.device_count = lambda: 2")
