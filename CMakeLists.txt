@@ -118,7 +118,8 @@ function(embed_file module name input)
 endfunction()
 
 # Linked against nothing: it takes the libc of whichever program it is loaded into.
-add_library(capture MODULE supervisor/capture/handlers.cpp supervisor/capture/recorder.cpp)
+file(GLOB sources CONFIGURE_DEPENDS supervisor/capture/*.cpp)
+add_library(capture MODULE ${sources})
 set_target_properties(capture PROPERTIES CXX_VISIBILITY_PRESET hidden SKIP_BUILD_RPATH ON)
 target_include_directories(capture PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_options(capture PRIVATE -O2 -g0 -Wall -Wextra -Wno-missing-field-initializers

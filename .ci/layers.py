@@ -20,7 +20,12 @@ LAYERS: dict[str, list[str]] = {
     "supervisor/diagnosis/report": ["supervisor/diagnosis/blame"],
     "supervisor/diagnosis/saved_log": ["supervisor/diagnosis/report"],
     "supervisor/output": ["supervisor/os"],
-    "supervisor/evidence": ["supervisor/os", "supervisor/diagnosis/model", "supervisor/capture/record.h"],
+    "supervisor/evidence": [
+        "supervisor/os",
+        "supervisor/diagnosis/model",
+        "supervisor/capture/record.h",
+        "supervisor/capture/programs.h",
+    ],
     "supervisor": ["supervisor/output", "supervisor/evidence", "supervisor/diagnosis/saved_log"],
     "rendezvous/protocol": [],
     "rendezvous/coordinator": ["rendezvous/protocol"],

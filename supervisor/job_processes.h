@@ -40,6 +40,9 @@ class JobProcesses {
   /// log)`.
   std::vector<os::ProcessInfo> list() const;
 
+  /// Kills what `list` gives, without waiting.
+  void kill_all() const;
+
  private:
   void tell_guard(pid_t message);
 

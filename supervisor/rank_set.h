@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <functional>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -53,6 +54,7 @@ class RankSet {
 
   /// Marks the live ranks as stopped by us.
   void claim();
+  void signal_groups(int signal);
   void signal_ranks(int signal);
 
   /// Records what /proc shows of the live ranks.
@@ -63,14 +65,13 @@ class RankSet {
   void abort_for_stacks();
   int still_aborting() const;
 
+  /// Whether a process was signalled together with a rank that we stopped.
+  bool is_in_stopped_group(const os::ProcessInfo& process) const;
   std::optional<int> rank_of(pid_t pid) const;
 
   void each_output(const std::function<void(RankOutput&)>& action);
-  struct Live {
-    std::vector<int> ranks;  // global
-    std::vector<pid_t> pids;
-  };
-  Live live() const;
+  /// Their global numbers and pids.
+  std::map<int, pid_t> live_ranks() const;
   std::vector<RankRecord> records() const;
 
  private:

@@ -42,7 +42,6 @@ class StopPolicy {
   };
   struct StopRequested {
     StopReason reason = StopReason::failure;
-    bool rules_out_restart = false;
   };
   struct Interrupted {
     int signal = 0;
@@ -53,10 +52,10 @@ class StopPolicy {
   struct Aborting {
     int remaining = 0;
   };
-  /// The answer to `Sweep`, and again every so often while sweeping.
+  /// The answer to `Sweep`, and again whenever a child ends while sweeping.
   struct Leftovers {
     int count = 0;
-    bool any_in_grace = false;  // signalled with its rank, writing, or cleaning up after a rank
+    bool any_in_grace = false;  // signalled with its rank, or cleaning up after one
   };
   struct Tick {};
   using Event =
@@ -74,9 +73,7 @@ class StopPolicy {
   struct SignalRanks {
     int signal;
   };
-  struct SayWaiting {
-    bool after_kill = false;
-  };
+  struct SayWaiting {};
   struct Sweep {
     int signal;
   };
@@ -84,9 +81,7 @@ class StopPolicy {
   using Effect = std::variant<TellOthers, ClaimRanks, Inspect, AbortForStacks, SignalRanks,
                               SayWaiting, Sweep, Finish>;
 
-  /// Where a `restart_may_follow`, ranks that are slow to die are waited for longer.
-  StopPolicy(int ranks, bool only_node, std::chrono::seconds grace,
-             bool restart_may_follow = false);
+  StopPolicy(int ranks, bool only_node, std::chrono::seconds grace);
 
   std::vector<Effect> step(const Event& event, Instant now);
 
@@ -123,7 +118,6 @@ class StopPolicy {
   void stop();
   void end_grace();
   void kill();
-  void await_death(Phase phase);
   void sweep();
   void finish();
   void enter(Phase phase, std::optional<Instant> deadline);
@@ -132,7 +126,6 @@ class StopPolicy {
   int alive_;
   bool only_node_;
   std::chrono::seconds grace_;
-  bool restart_may_follow_;
   Phase phase_ = Phase::running;
   std::optional<StopReason> reason_;
   std::optional<Interrupted> interruption_;
@@ -144,8 +137,6 @@ class StopPolicy {
   Instant now_;
   Instant interrupted_at_;
   Instant sweep_began_;
-  Instant last_in_grace_;
-  Instant killed_at_;
   Instant linger_until_;
   std::optional<Instant> grace_ends_;
   std::optional<Instant> say_waiting_at_;

@@ -68,7 +68,6 @@ Environment common_environment(const JobSpec& spec) {
   if ((spec.share ? spec.share->local_world_size : spec.local_ranks) > 1) {
     environment.emplace("OMP_NUM_THREADS", "1");
   }
-  if (spec.crash_capture || spec.hang_timeout) environment.emplace("PYTHONFAULTHANDLER", "1");
   return environment;
 }
 

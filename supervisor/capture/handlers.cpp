@@ -1,22 +1,27 @@
 // Stands between a program and its fatal signals without the program noticing. Our handler stays
 // installed, `sigaction` shows the program its own, and a signal is recorded only once it is about
 // to kill the process, so runtimes that handle faults and carry on pay almost nothing.
+//
+// The faulthandler that Python starts with is kept out of sight too, and runs only in place of the
+// default action. Left to itself it would take a JVM's harmless faults for crashes, and at exit put
+// the default action back over the JVM's handler.
 #include <sys/syscall.h>
 #include <ucontext.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <csignal>
-#include <cstdlib>
 #include <ctime>
 
+#include "supervisor/capture/inheritance.h"
 #include "supervisor/capture/libc.h"
+#include "supervisor/capture/python.h"
 #include "supervisor/capture/recorder.h"
 
 namespace ddprun::capture {
 namespace {
 
-constexpr int kWatched[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT};
+constexpr int kWatched[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, kStackSignal};
 constexpr time_t kHandlerSeconds = 60;
 
 struct Slot {
@@ -24,13 +29,15 @@ struct Slot {
   // Handlers such as faulthandler's end by raising the signal again, which loses the address.
   Fault handled;
   time_t handled_at;
-  // Python installs faulthandler before its `signal` module looks at the dispositions. That module
-  // would then give None as the old handler, which a script cannot put back. So it is not told.
-  enum class Faulthandler { absent, expected, unseen } faulthandler;
+  struct sigaction faulthandler;  // SIG_DFL if there is none
+  bool expects_faulthandler;
+
+  const struct sigaction& action() const {
+    return program.sa_handler == SIG_DFL ? faulthandler : program;
+  }
 };
 
-Slot slots[SIGSEGV + 1];
-static_assert(SIGBUS < SIGSEGV && SIGILL < SIGSEGV && SIGFPE < SIGSEGV && SIGABRT < SIGSEGV);
+Slot slots[NSIG];
 pid_t owner;
 alignas(16) char overflow_stack[64 * 1024];
 
@@ -86,12 +93,20 @@ void die(const Fault& fault, siginfo_t* info) {
   sigprocmask(SIG_SETMASK, &before, nullptr);
 }
 
-void install(int number, const struct sigaction& program);
+bool is_stack_request(const siginfo_t* info) {
+  return info != nullptr && info->si_code == SI_QUEUE && info->si_value.sival_int == kStackRequest;
+}
+
+void install(int number, const struct sigaction& believed);
 
 void on_signal(int number, siginfo_t* info, void* context) {
   Slot& slot = slots[number];
-  const struct sigaction program = slot.program;
+  const struct sigaction program = slot.action();
   if (program.sa_handler == SIG_IGN) return;
+  if (number == kStackSignal) {
+    if (is_stack_request(info)) return send_python_stacks();
+    if (program.sa_handler == SIG_DFL) return;
+  }
   // Code that found this handler behind our back may chain to it without the details.
   const Fault fault = info != nullptr && context != nullptr
                           ? describe(number, *info, *static_cast<ucontext_t*>(context))
@@ -105,13 +120,19 @@ void on_signal(int number, siginfo_t* info, void* context) {
   }
   if ((program.sa_flags & SA_RESETHAND) != 0 && manages(number)) install(number, {});
   program.sa_sigaction(number, info, context);  // a one-argument handler ignores the rest
-  const bool recovered = slot.program.sa_handler == program.sa_handler;
+  const bool recovered = slot.action().sa_handler == program.sa_handler;
   if (outermost && recovered) slot.handled.signal = 0;
 }
 
-void install(int number, const struct sigaction& program) {
-  slots[number].program = program;
+void install(int number, const struct sigaction& believed) {
+  slots[number].program = believed;
+  const struct sigaction program = slots[number].action();
   struct sigaction actual = program;
+  // A handler would interrupt system calls for nothing.
+  if (number == kStackSignal && program.sa_handler == SIG_DFL && !has_stack_printer()) {
+    real_sigaction(number, &actual, nullptr);
+    return;
+  }
   if (program.sa_handler != SIG_IGN) {  // being ignored must survive an exec
     actual.sa_sigaction = on_signal;
     actual.sa_flags = static_cast<int>((program.sa_flags & ~SA_RESETHAND) | SA_SIGINFO);
@@ -120,9 +141,27 @@ void install(int number, const struct sigaction& program) {
   real_sigaction(number, &actual, nullptr);
 }
 
+/// Never runs. Given to faulthandler as the handler before its own, it marks the call that ends it.
+void before_faulthandler(int) {}
+
+/// It is installed while Python starts, with these flags, and keeps what was there before.
+bool is_faulthandler(const struct sigaction* action, const struct sigaction* old) {
+  return action != nullptr && old != nullptr && (action->sa_flags & ~SA_ONSTACK) == SA_NODEFER &&
+         is_python_starting();
+}
+
+void on_faulthandler_started() {
+  hide_faulthandler_variable();
+  borrow_stack_printer();
+  install(kStackSignal, slots[kStackSignal].program);
+}
+
 int change_disposition(int number, const struct sigaction* action, struct sigaction* old) {
+  if (take_stack_printer(number, action)) return 0;
+  const bool ends_faulthandler = action != nullptr && action->sa_handler == before_faulthandler;
   if (!manages(number)) {
-    const int result = real_sigaction(number, action, old);
+    const int result =
+        real_sigaction(number, ends_faulthandler ? &slots[number].program : action, old);
     if (result == 0 && old != nullptr && old->sa_sigaction == on_signal) {
       *old = slots[number].program;
     }
@@ -132,15 +171,16 @@ int change_disposition(int number, const struct sigaction* action, struct sigact
   real_sigaction(number, nullptr, &previous);
   Slot& slot = slots[number];
   if (previous.sa_sigaction == on_signal) previous = slot.program;
-  using enum Slot::Faulthandler;
-  if (slot.faulthandler == unseen && action == nullptr) previous = {};
-  if (slot.faulthandler != expected) {
-    slot.faulthandler = absent;
+  if (slot.expects_faulthandler && is_faulthandler(action, old)) {
+    slot.expects_faulthandler = false;
+    slot.faulthandler = *action;
+    install(number, previous);
+    previous.sa_handler = before_faulthandler;
+    if (number == SIGSEGV) on_faulthandler_started();
+  } else if (ends_faulthandler) {
+    slot.faulthandler = {};
+    install(number, previous);
   } else if (action != nullptr) {
-    slot.faulthandler =
-        (action->sa_flags & (SA_NODEFER | SA_SIGINFO)) == SA_NODEFER ? unseen : absent;
-  }
-  if (action != nullptr) {
     install(number, action->sa_sigaction == on_signal ? slot.program : *action);
   }
   if (old != nullptr) *old = previous;
@@ -162,6 +202,9 @@ sighandler_t change_handler(int number, sighandler_t handler, int flags) {
 void adopt_process() { owner = current_pid(); }
 
 [[gnu::constructor]] void start_capture() {
+  hide_library();
+  const bool is_python = is_python_starting();
+  if (!is_python) hide_faulthandler_variable();  // it may yet load Python, unknown to us
   if (!is_glibc() || !find_launcher()) return;
   adopt_process();
   __register_atfork(nullptr, nullptr, adopt_process, nullptr);
@@ -170,10 +213,8 @@ void adopt_process() { owner = current_pid(); }
     stack = {.ss_sp = overflow_stack, .ss_flags = 0, .ss_size = sizeof overflow_stack};
     sigaltstack(&stack, nullptr);
   }
-  const bool with_faulthandler =
-      &Py_IsInitialized != nullptr && getenv("PYTHONFAULTHANDLER") != nullptr;
   for (const int number : kWatched) {
-    if (with_faulthandler) slots[number].faulthandler = Slot::Faulthandler::expected;
+    slots[number].expects_faulthandler = is_python && number != kStackSignal;
     struct sigaction current{};
     real_sigaction(number, nullptr, &current);
     install(number, current);

@@ -9,7 +9,7 @@
 extern "C" {
 [[gnu::weak]] int __sigaction(int, const struct sigaction*, struct sigaction*);
 [[gnu::weak]] int __register_atfork(void (*)(), void (*)(), void (*)(), void*);
-[[gnu::weak]] int Py_IsInitialized();
+[[gnu::weak]] ssize_t getrandom(void*, size_t, unsigned);
 sighandler_t bsd_signal(int, sighandler_t) noexcept;
 }
 #pragma weak dlsym

@@ -1,6 +1,7 @@
 // What the capture library sends to the launcher, as one datagram.
 #pragma once
 
+#include <csignal>
 #include <cstdint>
 
 namespace ddprun::capture {
@@ -8,6 +9,9 @@ namespace ddprun::capture {
 /// The name of the launcher's abstract socket, and the local rank that a process belongs to.
 inline constexpr char kSocketVariable[] = "DDPRUN_CRASH_SOCKET";
 inline constexpr char kRankVariable[] = "DDPRUN_CRASH_RANK";
+/// Any value turns Python's faulthandler on. This one says that the launcher did, not the user.
+inline constexpr char kFaulthandlerVariable[] = "PYTHONFAULTHANDLER";
+inline constexpr char kOurFaulthandler[] = "ddprun";
 
 /// A fatal signal as the kernel first delivered it.
 struct Fault {
@@ -41,6 +45,17 @@ struct Record {
   char mapping[1024];
   char library[1024];
   char backtrace[8192];  // lines of "library\tsymbol", innermost first
+};
+
+/// Queued with this value, the signal asks a Python process for its stacks. A process that knows
+/// nothing of that ignores it.
+inline constexpr int kStackSignal = SIGURG;
+inline constexpr int kStackRequest = 0x64647072;
+
+/// The answer, told from a Record by its size.
+struct Stacks {
+  int32_t pid;
+  char text[64 * 1024];  // the end of what faulthandler printed, where the main thread is
 };
 
 }  // namespace ddprun::capture

@@ -1,17 +1,20 @@
-// Runs in a dying process: no allocation, no locks, and system calls made directly, since other
+// Runs in signal handlers: no allocation, no locks, and system calls made directly, since other
 // preloaded libraries wrap libc's.
 #include "supervisor/capture/recorder.h"
 
 #include <dlfcn.h>
 #include <execinfo.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <csignal>
 #include <cstddef>
 #include <cstdlib>
@@ -35,6 +38,9 @@ int local_rank = -1;
 int recording_pid;
 Record the_record;
 alignas(16) char recorder_stack[128 * 1024];
+int printing_pid;
+Stacks the_stacks;
+alignas(16) char printer_stack[64 * 1024];
 
 template <size_t N>
 void append(char (&buffer)[N], const char* text) {
@@ -135,8 +141,7 @@ void unwind(Record& out) {
 
 void give_up(int) { syscall(SYS_exit, 0); }
 
-/// The helper has its own handlers, so a crash or a deadlock in it costs only the rest of the
-/// record. It has its own descriptors too, so it can free some.
+/// The helper has its own handlers, so a crash or a deadlock in it costs only the rest of its work.
 void prepare_helper() {
   struct sigaction action{};
   action.sa_handler = give_up;
@@ -148,12 +153,12 @@ void prepare_helper() {
     sigdelset(&others, number);
   }
   sigprocmask(SIG_SETMASK, &others, nullptr);
-  for (int fd = 0; fd < 4; ++fd) syscall(SYS_close, fd);
 }
 
 [[gnu::noinline]] void run_helper() {
   Record& out = the_record;
   prepare_helper();
+  for (int fd = 0; fd < 4; ++fd) syscall(SYS_close, fd);  // its own copies, in case none is free
   const long socket = syscall(SYS_socket, AF_UNIX, SOCK_DGRAM, 0);
   const auto send = [&] {
     syscall(SYS_sendto, socket, &out, sizeof out, MSG_NOSIGNAL, &launcher, launcher_size);
@@ -177,6 +182,35 @@ void prepare_helper() {
   const pid_t helper = vfork();  // NOLINT(bugprone-unsafe-functions)
   if (helper == 0) run_helper();
   if (helper > 0) syscall(SYS_wait4, helper, nullptr, 0, nullptr);
+}
+
+int run_printer(void* print) {
+  prepare_helper();
+  alarm(kSecondsPerStep);
+  const long file = syscall(SYS_memfd_create, "stacks", 0);
+  if (file != kStackDescriptor && syscall(SYS_dup3, file, kStackDescriptor, 0) < 0) return 0;
+  reinterpret_cast<void (*)()>(print)();
+  Stacks& out = the_stacks;
+  constexpr long kRoom = sizeof out.text;
+  const long size = syscall(SYS_lseek, file, 0L, SEEK_CUR);
+  memset(out.text, 0, kRoom);
+  syscall(SYS_pread64, file, out.text, kRoom, size > kRoom ? size - kRoom : 0);
+  const long socket = syscall(SYS_socket, AF_UNIX, SOCK_DGRAM, 0);
+  syscall(SYS_sendto, socket, &out, sizeof out, MSG_NOSIGNAL, &launcher, launcher_size);
+  return 0;
+}
+
+void pause_briefly() {
+  const timespec pause{0, 1'000'000};
+  syscall(SYS_nanosleep, &pause, nullptr);
+}
+
+/// Closing its files can keep the helper for good where a file system hangs.
+void reap_briefly(pid_t helper) {
+  for (int i = 0; i < 200 && syscall(SYS_wait4, helper, nullptr, WNOHANG | __WCLONE, nullptr) == 0;
+       ++i) {
+    pause_briefly();
+  }
 }
 
 }  // namespace
@@ -240,6 +274,27 @@ void record(const Fault& fault) {
   syscall(SYS_read, name, out.process_name, sizeof out.process_name - 1);
   syscall(SYS_close, name);
   ddprun_call_on_stack(record_through_helper, recorder_stack + sizeof recorder_stack);
+}
+
+void send_printed(void (*print)()) {
+  // Before glibc 2.25, which brought getrandom, clone overwrote the calling thread's cached id.
+  if (&getrandom == nullptr) return;
+  const int pid = static_cast<int>(syscall(SYS_getpid));
+  const int error = errno;
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  sigprocmask(SIG_SETMASK, &all, &before);
+  while (__atomic_exchange_n(&printing_pid, pid, __ATOMIC_SEQ_CST) == pid)
+    pause_briefly();  // for another thread
+  the_stacks.pid = pid;
+  // With no signal at its exit, the program neither hears of this child nor finds it in wait().
+  const pid_t helper = clone(run_printer, printer_stack + sizeof printer_stack,
+                             CLONE_VM | CLONE_VFORK, reinterpret_cast<void*>(print));
+  if (helper > 0) reap_briefly(helper);
+  __atomic_store_n(&printing_pid, 0, __ATOMIC_SEQ_CST);
+  sigprocmask(SIG_SETMASK, &before, nullptr);
+  errno = error;
 }
 
 }  // namespace ddprun::capture

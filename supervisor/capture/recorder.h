@@ -11,4 +11,10 @@ bool find_launcher();
 /// on a small stack, and returns within a few seconds whatever state the process is in.
 void record(const Fault& fault);
 
+inline constexpr int kStackDescriptor = 0;
+
+/// Sends the launcher what `print` writes to kStackDescriptor. It runs in a helper process that
+/// shares this one's memory, so it may crash or hang at no cost. Safe in a signal handler.
+void send_printed(void (*print)());
+
 }  // namespace ddprun::capture

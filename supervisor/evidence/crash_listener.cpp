@@ -90,7 +90,10 @@ CrashListener::CrashListener(os::EventLoop& loop, std::function<void(ReceivedCra
 
 void CrashListener::read_pending() {
   for (int i = 0; watch_ && i < kMaxRecordsPerWake; ++i) {
-    capture::Record raw;
+    union {
+      capture::Record crash;
+      capture::Stacks stacks;
+    } raw;
     iovec data{&raw, sizeof raw};
     alignas(cmsghdr) char control[CMSG_SPACE(sizeof(ucred))];
     msghdr message{.msg_iov = &data,
@@ -99,8 +102,11 @@ void CrashListener::read_pending() {
                    .msg_controllen = sizeof control};
     const ssize_t size = ::recvmsg(watch_->fd(), &message, MSG_CMSG_CLOEXEC);
     if (size < 0) return;
-    if (size == sizeof raw && sent_by_our_user(message)) {
-      on_crash_({crash_from(raw), raw.session, raw.local_rank});
+    if (!sent_by_our_user(message)) continue;
+    if (size == sizeof raw.crash) {
+      on_crash_({crash_from(raw.crash), raw.crash.session, raw.crash.local_rank});
+    } else if (size == sizeof raw.stacks && on_stack) {
+      on_stack(raw.stacks.pid, std::string(field_text(raw.stacks.text)));
     }
   }
 }

@@ -21,6 +21,9 @@ class CrashListener {
  public:
   CrashListener(os::EventLoop& loop, std::function<void(ReceivedCrash)> on_crash);
 
+  /// Gets the answers to `request_stack`, as faulthandler prints them. A long one lacks its start.
+  std::function<void(pid_t, std::string)> on_stack;
+
   /// Empty if no socket could be made.
   const std::string& socket_name() const { return name_; }
 

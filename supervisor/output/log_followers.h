@@ -16,14 +16,13 @@ namespace ddprun {
 
 /// A file that gets a copy of the tee'd lines which hold any of some strings.
 struct FilteredLog {
-  std::string path;
   os::Fd file;
   std::vector<std::string> needles;
 };
 
 class LogFollowers {
  public:
-  LogFollowers(os::EventLoop& loop, const Console& console);
+  explicit LogFollowers(os::EventLoop& loop);
   ~LogFollowers();
 
   struct Log {
@@ -63,7 +62,6 @@ class LogFollowers {
   void take(Follower& follower, const Turn& turn);
 
   os::EventLoop& loop_;
-  const Console& console_;
   std::list<Follower> followers_;
   std::vector<Copy> copies_;  // for the next round to write
   std::optional<os::ReadWatch> changes_;

@@ -29,7 +29,9 @@ def test_portable_binary_needs_only_glibc_2_17():
 
 
 def test_library_inside_it_has_no_rpath(box):
-    assert "PATH" not in box.run("--no-python", "sh", "-c", "readelf --dynamic $LD_PRELOAD", program=PORTABLE).stdout
+    script = "readelf --dynamic $(grep -o '/.*libddprun-capture.*' /proc/self/maps | uniq)"
+    dynamic = box.run("--no-python", "sh", "-c", script, program=PORTABLE).stdout
+    assert "SYMTAB" in dynamic and "PATH" not in dynamic
 
 
 def test_portable_binary_reads_no_openssl_settings_from_the_folder_it_was_built_in(box):

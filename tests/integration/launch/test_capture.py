@@ -2,14 +2,17 @@
 
 import os
 import resource
+import shutil
 import signal
 import subprocess
+import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
 from support import PROGRAMS, need, need_namespaces, torch_python
 
-SHOW_PRELOAD = ("--no-python", "sh", "-c", "echo $LD_PRELOAD")
+SHOW_LIBRARY = ("--no-python", "sh", "-c", "echo $(grep -o '/.*libddprun-capture.*' /proc/self/maps | uniq)")
 
 
 def in_private_mounts(script):
@@ -67,7 +70,8 @@ def test_script_can_put_back_the_handler_that_it_found(box, version):
 
 def test_users_preload_stays_first_even_one_that_wraps_dlsym(box, crashing_program):
     env = {"LD_PRELOAD": box.compile("libwrap.so", "wrap_dlsym.c", "-shared", "-fPIC")}
-    assert box.run(*SHOW_PRELOAD, env=env).stdout.startswith(f"{env['LD_PRELOAD']}:")
+    loaded = box.run("--no-python", "env", "LD_TRACE_LOADED_OBJECTS=1", "true", env=env).stdout
+    assert loaded.index("libwrap.so") < loaded.index("libddprun-capture")
     box.write(
         "job.py", "import ctypes, threading\nthreading.Thread(target=lambda: print(ctypes.CDLL(None).abs(-3))).start()"
     )
@@ -99,6 +103,54 @@ def test_jvm_carries_on(box):
     need("javac")
     run = box.run("--no-python", "java", PROGRAMS / "Recover.java")
     assert (run.code, run.stdout, run.stderr) == (0, "recovered\n", "")
+
+
+@pytest.fixture
+def jvm_library(box):
+    need("javac")
+    home = Path(shutil.which("javac")).resolve().parents[1]
+    subprocess.run(["javac", "-d", box.folder, PROGRAMS / "Busy.java"], check=True)
+    flags = [f"-I{home}/include", f"-I{home}/include/linux", f"-L{home}/lib/server", f"-Wl,-rpath,{home}/lib/server"]
+    return box.compile("jvm.so", "start_jvm.c", "-shared", "-fPIC", *flags, "-ljvm")
+
+
+def test_jvm_inside_python_outlives_the_interpreter(box, jvm_library):
+    """After Python has ended, libc's exit waits for a second, in which the JVM takes faults."""
+    box.write(
+        "job.py",
+        f"""
+        import ctypes, time
+        ctypes.CDLL("{jvm_library}").start_jvm()
+        libc = ctypes.CDLL(None)
+        libc.__cxa_atexit(libc.sleep, ctypes.c_void_p(1), None)
+        time.sleep(1)
+        """,
+    )
+    run = box.run("job.py")
+    assert (run.code, run.stderr) == (0, "")
+
+
+def test_python_inside_a_process_with_a_jvm_leaves_it_its_faults(box, jvm_library):
+    library = Path(sysconfig.get_config_var("LIBDIR"), sysconfig.get_config_var("INSTSONAME"))
+    if ".so" not in library.name or not library.exists():
+        pytest.skip(f"needs the shared library of {sys.executable}")
+    for flags in ([], ["-Wl,--no-as-needed", library]):
+        run = box.run("--no-python", box.compile("host", "host_python.c", jvm_library, *flags), library)
+        assert (run.code, run.stdout, run.stderr) == (0, "slept\n", "")
+
+
+def test_without_the_library_faulthandler_stays_off(box):
+    box.write("job.py", "import faulthandler; print(faulthandler.is_enabled())")
+    assert box.run("--no-crash-capture", "--hang-timeout=600", "job.py").stdout == "False\n"
+
+
+def test_script_may_turn_faulthandler_off_and_on(box):
+    box.write(
+        "job.py", "import ctypes, faulthandler as f, sys\nf.disable()\nsys.argv[1:] and f.enable()\nctypes.string_at(0)"
+    )
+    off, on = box.run("job.py"), box.run("job.py", "on")
+    assert off.cause["confidence"] == on.cause["confidence"] == "confirmed"
+    assert (off.stderr.count("Fatal Python error: Seg"), "job.py:4" in on.said) == (0, True)
 
 
 def test_go_carries_on(box):
@@ -137,7 +189,7 @@ def test_job_runs_where_every_temporary_folder_is_noexec(box, crashing_program):
     remount = "for d in /tmp /var/tmp /dev/shm; do mount --rbind $d $d; mount -o remount,bind,noexec $d; done"
     # Through descriptors, as the two programs may themselves lie under /tmp.
     prefix = in_private_mounts(f'exec 8<"$1"; shift; set -- /proc/self/fd/8 "$@"; {remount}')
-    run = box.run(*SHOW_PRELOAD, prefix=prefix)
+    run = box.run(*SHOW_LIBRARY, prefix=prefix)
     assert (run.code, run.stdout, run.stderr) == (0, "\n", "")
     box.write("job.py", "import os; os.kill(os.getpid(), 7)")
     assert box.run("job.py", prefix=prefix).cause["confidence"] != "confirmed"
@@ -147,5 +199,5 @@ def test_job_runs_where_every_temporary_folder_is_noexec(box, crashing_program):
 def test_library_is_not_put_where_another_user_could_replace_it(box, trap):
     setup = f"""exec 8<"$1"; shift; set -- /proc/self/fd/8 "$@"
         mount -t tmpfs tmp /tmp; mount -t tmpfs tmp /var/tmp; cd /tmp; mkdir ddprun-0; {trap}"""
-    run = box.run(*SHOW_PRELOAD, prefix=in_private_mounts(setup), env={"TMPDIR": None, "DDPRUN_REPORT": None})
+    run = box.run(*SHOW_LIBRARY, prefix=in_private_mounts(setup), env={"TMPDIR": None, "DDPRUN_REPORT": None})
     assert run.stdout.startswith("/var/tmp/ddprun-0/")
