@@ -145,7 +145,9 @@ add_module(preflight launcher/preflight PARTS facts probes checks self_test
 add_module(launcher launcher PARTS spec ranks record job commands
   USES supervisor preflight rendezvous_net)
 embed_file(supervisor capture_library_bytes $<TARGET_FILE:capture> capture)
-embed_file(launcher preload_server_source ${PROJECT_SOURCE_DIR}/launcher/ranks/preload_server.py)
+foreach(part script watch process server)
+  embed_file(launcher preload_${part}_source ${PROJECT_SOURCE_DIR}/launcher/ranks/preload_${part}.py)
+endforeach()
 target_link_libraries(launcher PRIVATE
   $<IF:$<BOOL:${DDPRUN_SELF_CONTAINED}>,spdlog::spdlog_header_only,spdlog::spdlog>)
 

@@ -1,10 +1,19 @@
 """Imports modules once and forks ranks from them. ddprun runs it with the job's own Python.
 
-Descriptor 3 leads to the launcher, which sends "c" with a rank's channel and "f" to fork one rank
-for each channel. The answers are the lines "ready", "cold REASON" and "forked PID...". A forked
-rank waits on its channel for its streams, arguments and environment.
+Usage: MODULES OWN_TO_A_RANK [-m] TARGET [ARGUMENT...]. The first two are lists with commas.
 
-It runs on Python 3.7 and up, and imports as little as it can, since the script sees it all.
+Descriptor 3 leads to the launcher, which sends "c" with a rank's channel and "f" to fork one rank
+for each channel. A forked rank waits on its channel for its streams, arguments and environment.
+The answers are lines:
+
+    ready                 for every attempt
+    ready once            for one attempt, as the imports read files that the job may change
+    omit MODULE REASON    a forked rank would differ from a cold one; start again without the module
+    cold REASON
+    forked PID...
+
+The launcher runs the other preload_*.py first, in this module's namespace, so none is imported.
+All run on Python 3.7 and up, and import as little as they can, since the script sees it all.
 """
 
 from __future__ import annotations
@@ -17,9 +26,11 @@ if TYPE_CHECKING:
     from types import TracebackType
     from typing import Any
 
+    from preload_process import ProcessState, fork_quietly
+    from preload_script import READ_AFTER_IMPORT, Prelude
+    from preload_watch import KNOWN_PACKAGES, ImportWatch
+
 LAUNCHER_FD = 3
-PLACEMENT = ("RANK", "LOCAL_RANK", "GROUP_RANK", "ROLE_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
-FORK_SAFE_THREADS = ("jemalloc_bg_thd",)
 
 
 def set_search_path(is_module: bool, target: str) -> None:
@@ -32,139 +43,52 @@ def receive(channel: Any) -> tuple[bytes, list[int]]:
     return data, [fd for _, _, packed in extras for fd in memoryview(packed).cast("i")]
 
 
-def uses_gpu() -> bool:
-    cuda = sys.modules.get("torch.cuda")
-    if cuda is not None and cuda.is_initialized():
-        return True
-    opened = {os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd")}
-    if opened & {"/dev/nvidia-uvm", "/dev/kfd"}:
-        return True
-    with open("/proc/self/maps", "rb") as file:
-        mappings = file.read()
-    # Looking up a driver function would start HAMi's library.
-    if b"/libcuda.so" not in mappings or b"/libvgpu.so" in mappings:
-        return False
-    import ctypes
-
-    try:
-        status = ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(ctypes.c_int()))
-    except (OSError, AttributeError):
-        return False
-    return bool(status == 0)
-
-
-def other_threads() -> list[str]:
-    names = []
-    for task in os.listdir("/proc/self/task"):
-        try:
-            with open(f"/proc/self/task/{task}/comm", errors="replace") as file:
-                name = file.read().strip()
-        except OSError:
-            continue
-        if int(task) != os.getpid() and name not in FORK_SAFE_THREADS:
-            names.append(name)
-    return names
-
-
-def fork_quietly() -> int:
-    """Python warns of any thread at a fork; we have looked at them ourselves."""
-    import warnings
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)
-        return os.fork()
-
-
-def threads_left_running() -> list[str]:
-    threading = sys.modules.get("threading")
-    if threading is not None and threading.active_count() > 1:
-        return [thread.name for thread in threading.enumerate() if thread is not threading.main_thread()]
-    if not other_threads():
-        return []
-    # A pool that is made for forking, such as OpenBLAS's, ends its threads when we fork.
-    trial = fork_quietly()
-    if trial == 0:
-        os._exit(0)
-    os.waitpid(trial, 0)
-    return other_threads()
-
-
-class RandomState:
-    """Gives each rank fresh seeds, as a cold start would, unless an import chose them on purpose."""
-
-    def __init__(self) -> None:
-        import random
-
-        self._random = random
-        self._seed = random.seed
-        self._chosen = False
-        self._state = random.getstate()
-
-        def seed(a: Any = None, version: int = 2) -> None:
-            self._chosen = a is not None
-            self._seed(a, version)
-
-        random.seed = seed
-
-    def imports_done(self) -> None:
-        self._random.seed = self._seed
-        self._state = self._random.getstate()
-
-    def renew(self) -> None:
-        if self._chosen:  # the module seeds itself afresh in every forked child
-            self._random.setstate(self._state)
-        numpy_random = sys.modules.get("numpy.random")
-        # NumPy drops its entropy source when it is given a seed.
-        if numpy_random is not None and numpy_random.mtrand._rand._bit_generator._seed_seq is not None:
-            numpy_random.seed()
-        torch = sys.modules.get("torch")
-        # torch draws 53 bits for itself, and people choose small numbers.
-        if torch is not None and torch.initial_seed() >= 1 << 32:
-            torch.default_generator.seed()
-        processes = sys.modules.get("multiprocessing.process")
-        if processes is not None:
-            processes.current_process().authkey = os.urandom(32)
-
-
-def import_watching_placement(name: str) -> list[str]:
-    """Returns which of a rank's own variables the import looked up, and so has got wrong."""
-    looked_up = []
-    plain: Any = type(os.environ)
-
-    class Watched(plain):  # type: ignore[misc]
-        def __getitem__(self, key: str) -> Any:
-            if key in PLACEMENT:
-                looked_up.append(key)
-            return super().__getitem__(key)
-
-    os.environ.__class__ = Watched
-    try:
-        __import__(name)
-    finally:
-        os.environ.__class__ = plain
-    return looked_up
-
-
-def preload(modules: list[str], is_module: bool, target: str, own_imports: set[str]) -> str | None:
-    """Returns why ranks cannot be forked from this process, if they cannot."""
+def obstacle_to_all(is_module: bool, target: str, own_imports: set[str]) -> str | None:
     if not is_module and (not os.path.isfile(target) or target.endswith((".pyc", ".zip", ".pyz"))):
         return f"{target} is not a plain Python file"
     for name in sorted(own_imports):
         if name not in sys.builtin_module_names and os.path.exists(f"{sys.path[0]}/{name}.py"):
             return f"the job's {name}.py has the name of a standard module that preloading needs"
-    for name in modules:
-        try:
-            looked_up = import_watching_placement(name)
-        except BaseException as error:
-            return f"importing {name} raised {type(error).__name__}: {error}"
-        if looked_up:
-            return f"importing {name} reads {looked_up[0]}, which only a rank has"
-    if uses_gpu():
-        return "the import initialised CUDA, which a forked process cannot use"
-    threads = threads_left_running()
-    if threads:
-        return f"the import left threads running ({', '.join(sorted(set(threads)))}), which makes forking unsafe"
     return None
+
+
+class Imports:
+    def __init__(self, own_to_a_rank: list[str]) -> None:
+        self.watch = ImportWatch(own_to_a_rank)
+        self.process = ProcessState()
+        self._has_seeded = False
+
+    def add(self, name: str, prelude: Prelude) -> str | None:
+        """Returns why the module must be left to the ranks, if it must. This process is then of no more use."""
+        for variable in prelude.variables:
+            if not variable.startswith(READ_AFTER_IMPORT):
+                return f"the script sets {variable or 'variables'} before importing it; set that outside the script"
+        if prelude.moves_search_path and name.partition(".")[0] not in KNOWN_PACKAGES:
+            return "the script changes sys.path or its folder before importing it"
+        try:
+            seeds = self.watch.import_module(name, prelude.variables)
+        except BaseException as error:
+            return f"importing it {self.watch.difference or f'raised {type(error).__name__}: {error}'}"
+        difference = self.watch.difference or self.process.difference()
+        if difference is not None:
+            return f"importing it {difference}"
+        if seeds and (self._has_seeded or prelude.seeds or not prelude.imports_module):
+            return "importing it seeds a generator, which would come at another point of the script"
+        self._has_seeded |= seeds
+        return None
+
+    def remove_temporary_files(self) -> None:
+        for path in filter(os.path.exists, self.watch.temporary_paths):
+            if os.path.isdir(path):
+                sys.modules["tempfile"]._shutil.rmtree(path, ignore_errors=True)
+            else:
+                os.unlink(path)
+
+
+def give_up(launcher: Any, answer: str) -> None:
+    launcher.sendall(f"{' '.join(answer.split())[:1000]}\n".encode(errors="replace"))
+    launcher.recv(1)  # to be killed, with whatever the imports started
+    os._exit(0)
 
 
 def fork_ranks(launcher: Any, channels: list[int]) -> int | None:
@@ -217,7 +141,6 @@ def become_rank(channel: Any) -> list[str]:
 
 
 def run_script(command: list[str], is_module: bool, preloaded_for: str) -> None:
-    sys.argv[:] = ["-m", *command[4:]] if is_module else command[2:]
     if command[2] != preloaded_for and not is_module:  # the path holds ${local_rank}
         set_search_path(is_module, command[2])
     if hasattr(sys, "orig_argv"):
@@ -249,32 +172,37 @@ def hide_our_frames() -> None:
 
 def main() -> None:
     modules = [name for name in sys.argv[1].split(",") if name]
-    is_module = sys.argv[2] == "-m"
-    target = sys.argv[3 if is_module else 2]
-    sys.argv[:] = ["-m", *sys.argv[4:]] if is_module else sys.argv[2:]
+    own_to_a_rank = sys.argv[2].split(",")
+    is_module = sys.argv[3] == "-m"
+    target = sys.argv[4 if is_module else 3]
+    sys.argv[:] = ["-m", *sys.argv[5:]] if is_module else sys.argv[3:]
     # Before the script's folder is on the path, where a file of the user's could stand in for one.
     first_entry = [] if getattr(sys.flags, "safe_path", False) else [sys.path.pop(0)]
     at_start = set(sys.modules)
     import _socket
     import gc
     import signal
+    import warnings  # noqa: F401
 
-    seeds = RandomState()
+    imports = Imports(own_to_a_rank)
     sys.path[:0] = first_entry
     set_search_path(is_module, target)
 
     os.set_inheritable(LAUNCHER_FD, False)
     launcher = _socket.socket(fileno=LAUNCHER_FD)
     launcher.setblocking(True)
-    obstacle = preload(modules, is_module, target, set(sys.modules) - at_start)
+    obstacle = obstacle_to_all(is_module, target, set(sys.modules) - at_start)
     if obstacle is not None:
-        launcher.sendall(f"cold {' '.join(obstacle.split())[:1000]}\n".encode(errors="replace"))
-        os._exit(0)
-    seeds.imports_done()
+        give_up(launcher, f"cold {obstacle}")
+    for name in modules:
+        obstacle = imports.add(name, Prelude(name, is_module, target))
+        if obstacle is not None:
+            imports.remove_temporary_files()
+            give_up(launcher, f"omit {name} {obstacle}")
     gc.freeze()  # or each rank's first collection copies every page
     # Slurm sends its warning signal to every process of the job.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGUSR1, signal.SIGUSR2))
-    launcher.sendall(b"ready\n")
+    launcher.sendall(b"ready once\n" if imports.watch.reads_files else b"ready\n")
 
     channels: list[int] = []
     own_channel = None
@@ -289,7 +217,8 @@ def main() -> None:
     channel = _socket.socket(fileno=own_channel)
     channel.setblocking(True)
     command = become_rank(channel)
-    seeds.renew()
+    imports.watch.renew(["-m", *command[4:]] if is_module else command[2:])
+    imports.process.renew()
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     try:
         run_script(command, is_module, target)

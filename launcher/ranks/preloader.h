@@ -4,14 +4,17 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "launcher/spec/job_spec.h"
 #include "supervisor/attempt.h"
 
 namespace ddprun {
 
-/// --preload: a Python process that has imported the modules, and the ranks forked from it. After
-/// any trouble it says so once and starts ranks cold.
+/// --preload: a Python process that has imported the modules, and the ranks forked from it. A
+/// module that would make them differ from cold ones is left out. After any other trouble it says
+/// so once and starts ranks cold.
 class Preloader {
  public:
   using Say = std::function<void(std::string)>;
@@ -35,6 +38,8 @@ class Preloader {
   };
   std::optional<Error> start_server();
   void adopt_server(pid_t pid, OpenedStreams streams, os::Fd link);
+  void restart_server();
+  void leave_out(std::string_view module_and_reason);
   void request_forks();
   void read_answer();
   void take_pids(std::string_view pids);
@@ -47,11 +52,14 @@ class Preloader {
   Say say_;
   const JobSpec& spec_;
   Environment common_;
+  std::vector<std::string_view> modules_;
   os::Worker starter_;  // its thread is the server's parent
   os::Timer timer_;
   os::Callback done_;
   pid_t server_ = 0;
   bool ready_ = false;
+  bool serves_once_ = false;  // its imports read files, which an attempt may change
+  bool is_spent_ = false;
   std::optional<std::string> obstacle_;
   bool said_cold_ = false;
   std::optional<RankOutput> server_output_;

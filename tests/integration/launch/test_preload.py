@@ -144,7 +144,7 @@ def test_jobs_own_module_may_have_a_standard_modules_name(box):
 
 
 def test_job_outlives_the_preloading_process(box):
-    count_imports(box, "import os; open('server', 'w').write(str(os.getpid()))")
+    count_imports(box, "import os; open('server', 'w').write(os.readlink('/proc/self'))")
     box.write(
         "job.py",
         """
