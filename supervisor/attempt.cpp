@@ -25,6 +25,7 @@ constexpr auto kLogReadDeadline = 20s;
 constexpr auto kLogReadDeadlineAfterSignal = 3s;  // SIGKILL may be on its way
 constexpr auto kVolumesDeadline = 2s;
 constexpr double kQuietSeconds = 1;
+constexpr auto kLookInterval = 200ms;
 constexpr auto kStuckCheckInterval = 500ms;
 
 bool is_stop_signal(std::optional<int> signal) {
@@ -46,11 +47,13 @@ Attempt::Attempt(const Services& services, AttemptSettings settings, AttemptList
       listener_(std::move(listener)),
       machine_(services.loop),
       ranks_(services.reaper, services.processes),
+      stopper_(services.processes, listener_.say),
       starter_(services.loop),
       log_reader_(services.loop),
       inspector_(services.loop),
       policy_timer_(services.loop),
-      stuck_timer_(services.loop) {
+      stuck_timer_(services.loop),
+      look_timer_(services.loop) {
   start();
 }
 
@@ -85,7 +88,8 @@ void Attempt::on_started(std::optional<StartedRanks> started) {
   }
   for (StartedRank& rank : started->ranks) ranks_.add(std::move(rank), routes);
   reaping_paused_.reset();
-  policy_.emplace(ranks_.size(), settings_.only_node, settings_.grace);
+  policy_.emplace(ranks_.size(), settings_.only_node, settings_.grace,
+                  settings_.restart_may_follow);
   if (started->error && interrupted_) {
     listener_.say(started->error->message);
   } else if (started->error) {
@@ -116,7 +120,7 @@ void Attempt::fail(Finding finding) {
   finding.host = os::host_name();
   evidence_.findings.push_back(std::move(finding));
   listener_.on_failure(StopReason::failure);
-  stop(StopReason::failure);
+  dispatch(StopPolicy::StopRequested{StopReason::failure, /*rules_out_restart=*/true});
 }
 
 void Attempt::interrupt(int signal, bool from_terminal) {
@@ -150,7 +154,7 @@ void Attempt::children_changed() {
   }
   read_failed_ranks();
   if (policy_->aborting()) dispatch(StopPolicy::Aborting{ranks_.still_aborting()});
-  if (policy_->sweeping() && ended.empty()) sweep();
+  if (policy_->sweeping() && ended.empty()) look_at_processes();
 }
 
 // Whether a failed rank is a culprit or a victim shows in its output, which may be in files.
@@ -167,6 +171,12 @@ void Attempt::read_failed_ranks() {
         }
         read_failed_ranks();
       });
+}
+
+void Attempt::end_leftovers(os::Callback done) {
+  on_swept_ = std::move(done);
+  policy_.emplace(0, settings_.only_node, settings_.grace, settings_.restart_may_follow);
+  dispatch(StopPolicy::StopRequested{});
 }
 
 void Attempt::resumed() {
@@ -224,12 +234,25 @@ void Attempt::apply(const StopPolicy::AbortForStacks&) {
   dispatch(StopPolicy::Aborting{ranks_.still_aborting()});
 }
 
-void Attempt::apply(const StopPolicy::SignalRanks& effect) { ranks_.signal_groups(effect.signal); }
+void Attempt::apply(const StopPolicy::SignalRanks& effect) {
+  const RankSet::Live live = ranks_.live();
+  if (effect.signal != SIGKILL) {
+    stopper_.signal_ranks(live.pids, effect.signal, /*spare_writers=*/!interrupted_);
+    return look_timer_.start(kLookInterval, [this] { look_at_processes(); });
+  }
+  listener_.say(fmt::format("killing {}, which did not stop", format_ranks(live.ranks)));
+  stopper_.name_writers_in(live.pids);
+  for (const pid_t pid : live.pids) {
+    if (::kill(-pid, SIGKILL) != 0) ::kill(pid, SIGKILL);
+  }
+}
 
-void Attempt::apply(const StopPolicy::SayWaiting&) {
-  std::vector<int> live;
-  for (const auto& [rank, pid] : ranks_.live_ranks()) live.push_back(rank);
+void Attempt::apply(const StopPolicy::SayWaiting& effect) {
+  const std::vector<int> live = ranks_.live().ranks;
   const std::string who = live.empty() ? "the ranks' child processes" : format_ranks(live);
+  if (effect.after_kill) {
+    return listener_.say(fmt::format("waiting for the kernel to end {}, before any restart", who));
+  }
   if (!claimed_) {
     return listener_.say(
         fmt::format("the other ranks have lost {}; waiting a little for its error", who));
@@ -242,34 +265,30 @@ void Attempt::apply(const StopPolicy::SayWaiting&) {
 void Attempt::apply(const StopPolicy::Sweep& effect) {
   inspector_.cancel();
   sweep_signal_ = effect.signal;
-  sweep();
+  look_at_processes();
 }
 
-void Attempt::sweep() {
-  StopPolicy::Leftovers leftovers;
-  for (const os::ProcessInfo& process : services_.processes.list()) {
-    const bool in_grace = ranks_.is_in_stopped_group(process) || cleans_up_after_ranks(process);
-    ++leftovers.count;
-    leftovers.any_in_grace = leftovers.any_in_grace || in_grace;
-    if (sweep_signal_ == SIGKILL || (!in_grace && swept_.insert(process.pid).second)) {
-      ::kill(process.pid, sweep_signal_);
-      ::kill(process.pid, SIGCONT);
-    }
-  }
-  dispatch(leftovers);
+// Only the ends of our own children are announced, so this polls while the job is stopping.
+void Attempt::look_at_processes() {
+  look_timer_.start(kLookInterval, [this] { look_at_processes(); });
+  if (sweep_signal_ == 0) return stopper_.signal_unneeded();
+  dispatch(sweep_signal_ == SIGKILL ? stopper_.kill_leftovers() : stopper_.sweep());
 }
 
 void Attempt::apply(const StopPolicy::Finish&) {
+  stuck_timer_.cancel();
   services_.followers.end_all();
   // From the loop, so that the crash records and signals that came with the last exit are in.
-  stuck_timer_.start(0s, [this] { gather_evidence(); });
+  look_timer_.start(0s, on_swept_ ? on_swept_ : [this] { gather_evidence(); });
 }
 
 // The kernel announces no change of state, so this polls, and only when it was asked for.
 void Attempt::watch_for_stuck_ranks() {
   const auto now = os::Clock::now();
-  for (const auto& [rank, pid] : ranks_.live_ranks()) {
-    const auto process = os::read_process(pid);
+  const RankSet::Live live = ranks_.live();
+  for (size_t i = 0; i < live.pids.size(); ++i) {
+    const int rank = live.ranks[i];
+    const auto process = os::read_process(live.pids[i]);
     if (!process || process->state != 'D') {
       stuck_since_.erase(rank);
       continue;

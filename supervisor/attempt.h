@@ -4,12 +4,12 @@
 #include <functional>
 #include <map>
 #include <optional>
-#include <set>
 #include <string>
 
 #include "supervisor/evidence/machine_watch.h"
 #include "supervisor/os/worker.h"
 #include "supervisor/output/silence_watch.h"
+#include "supervisor/process_stopper.h"
 #include "supervisor/rank_set.h"
 #include "supervisor/stop_policy.h"
 
@@ -30,6 +30,7 @@ struct AttemptSettings {
   RankStarter starter = os::spawn;
 
   bool only_node = true;
+  bool restart_may_follow = false;
   std::chrono::seconds grace{30};
   std::optional<os::Clock::duration> hang_timeout;
   std::optional<ProgressPattern> progress_pattern;
@@ -66,6 +67,10 @@ class Attempt {
   /// Call when the launcher has been suspended, which was no silence of the ranks'.
   void resumed();
 
+  /// After it has finished with success, which left its daemons alone: ends them as a failed
+  /// attempt would have. `interrupt` hurries that too.
+  void end_leftovers(os::Callback done);
+
   RankSet& ranks() { return ranks_; }
   bool stopping() const { return policy_ && !policy_->running(); }
 
@@ -84,7 +89,7 @@ class Attempt {
   void apply(const StopPolicy::SayWaiting& effect);
   void apply(const StopPolicy::Sweep& effect);
   void apply(const StopPolicy::Finish& effect);
-  void sweep();
+  void look_at_processes();
   void watch_for_stuck_ranks();
 
   void gather_evidence();
@@ -96,6 +101,7 @@ class Attempt {
   MachineWatch machine_;
   std::optional<SilenceWatch> silence_;
   RankSet ranks_;
+  ProcessStopper stopper_;
   std::optional<StopPolicy> policy_;  // set once the ranks are started
   std::deque<StopPolicy::Event> events_;
 
@@ -109,8 +115,9 @@ class Attempt {
 
   os::Timer policy_timer_;
   os::Timer stuck_timer_;
+  os::Timer look_timer_;
+  os::Callback on_swept_;
   std::map<int, os::Clock::time_point> stuck_since_;
-  std::set<pid_t> swept_;
   int sweep_signal_ = 0;
   bool failed_ = false;
   bool claimed_ = false;

@@ -94,12 +94,6 @@ void JobProcesses::tell_guard(pid_t message) {
   [[maybe_unused]] const ssize_t written = ::write(to_guard_.get(), &message, sizeof message);
 }
 
-void JobProcesses::kill_all() const {
-  for (const os::ProcessInfo& process : list()) {
-    if (!cleans_up_after_ranks(process)) ::kill(process.pid, SIGKILL);
-  }
-}
-
 std::vector<os::ProcessInfo> JobProcesses::list() const {
   const pid_t self = ::getpid();
   const pid_t own_session = ::getsid(0);

@@ -40,9 +40,6 @@ class JobProcesses {
   /// log)`.
   std::vector<os::ProcessInfo> list() const;
 
-  /// Kills what `list` gives, without waiting.
-  void kill_all() const;
-
  private:
   void tell_guard(pid_t message);
 

@@ -113,16 +113,6 @@ void RankSet::claim() {
   }
 }
 
-void RankSet::signal_groups(int signal) {
-  for (const Rank& rank : ranks_) {
-    if (!rank.alive) continue;
-    // A rank that was forked a moment ago may not lead its group yet.
-    const pid_t target = ::kill(-rank.pid(), signal) == 0 ? -rank.pid() : rank.pid();
-    if (target > 0) ::kill(target, signal);
-    if (signal != SIGKILL) ::kill(target, SIGCONT);  // a stopped process acts on nothing else
-  }
-}
-
 void RankSet::signal_ranks(int signal) {
   for (const Rank& rank : ranks_) {
     if (rank.alive) ::kill(rank.pid(), signal);
@@ -165,13 +155,6 @@ int RankSet::still_aborting() const {
       ranks_, [](const Rank& rank) { return rank.alive && rank.outcome.aborted_for_stack; }));
 }
 
-bool RankSet::is_in_stopped_group(const os::ProcessInfo& process) const {
-  return std::ranges::any_of(ranks_, [&](const Rank& rank) {
-    return rank.pid() == process.group && rank.outcome.stopped_by_launcher &&
-           !rank.outcome.aborted_for_stack;
-  });
-}
-
 std::optional<int> RankSet::rank_of(pid_t pid) const {
   for (auto process = os::read_process(pid); process && process->pid != ::getpid();
        process = os::read_process(process->parent)) {
@@ -185,10 +168,12 @@ void RankSet::each_output(const std::function<void(RankOutput&)>& action) {
   for (Rank& rank : ranks_) action(rank.output);
 }
 
-std::map<int, pid_t> RankSet::live_ranks() const {
-  std::map<int, pid_t> live;
+RankSet::Live RankSet::live() const {
+  Live live;
   for (const Rank& rank : ranks_) {
-    if (rank.alive) live.emplace(*rank.outcome.rank, rank.pid());
+    if (!rank.alive) continue;
+    live.ranks.push_back(*rank.outcome.rank);
+    live.pids.push_back(rank.pid());
   }
   return live;
 }

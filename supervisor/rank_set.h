@@ -2,7 +2,6 @@
 
 #include <deque>
 #include <functional>
-#include <map>
 #include <optional>
 #include <vector>
 
@@ -54,7 +53,6 @@ class RankSet {
 
   /// Marks the live ranks as stopped by us.
   void claim();
-  void signal_groups(int signal);
   void signal_ranks(int signal);
 
   /// Records what /proc shows of the live ranks.
@@ -65,13 +63,14 @@ class RankSet {
   void abort_for_stacks();
   int still_aborting() const;
 
-  /// Whether a process was signalled together with a rank that we stopped.
-  bool is_in_stopped_group(const os::ProcessInfo& process) const;
   std::optional<int> rank_of(pid_t pid) const;
 
   void each_output(const std::function<void(RankOutput&)>& action);
-  /// Their global numbers and pids.
-  std::map<int, pid_t> live_ranks() const;
+  struct Live {
+    std::vector<int> ranks;  // global
+    std::vector<pid_t> pids;
+  };
+  Live live() const;
   std::vector<RankRecord> records() const;
 
  private:

@@ -16,6 +16,7 @@ constexpr auto kInspectLimit = 10s;  // a backstop; the inspection has shorter d
 constexpr auto kAbortWait = 2s;
 constexpr auto kSayWaitingAfter = 3s;
 constexpr auto kUnkillableAfter = 10s;
+constexpr auto kLeastWaitBeforeRestart = 60s;  // freeing pinned memory can take half of that
 constexpr auto kStrayGrace = 1s;
 
 StopReason stop_reason_for(PeerError peer_error) {
@@ -25,8 +26,12 @@ StopReason stop_reason_for(PeerError peer_error) {
 
 }  // namespace
 
-StopPolicy::StopPolicy(int ranks, bool only_node, std::chrono::seconds grace)
-    : alive_(ranks), only_node_(only_node), grace_(grace) {}
+StopPolicy::StopPolicy(int ranks, bool only_node, std::chrono::seconds grace,
+                       bool restart_may_follow)
+    : alive_(ranks),
+      only_node_(only_node),
+      grace_(grace),
+      restart_may_follow_(restart_may_follow) {}
 
 std::vector<StopPolicy::Effect> StopPolicy::step(const Event& event, Instant now) {
   now_ = now;
@@ -55,6 +60,7 @@ void StopPolicy::on(const RankEnded& event) {
 }
 
 void StopPolicy::on(const StopRequested& event) {
+  restart_may_follow_ = restart_may_follow_ && !event.rules_out_restart;
   if (stopping_has_begun()) return;
   begin_stopping(event.reason);
   if (alive_ == 0) sweep();
@@ -90,7 +96,10 @@ void StopPolicy::on(const Interrupted& event) {
   linger_until_ = {};
   if (phase_ == Phase::stopping) {
     effects_.emplace_back(SignalRanks{event.signal});
+  } else if (phase_ == Phase::killing || swept_with_kill_) {  // no restart follows now
+    deadline_ = std::min(*deadline_, killed_at_ + kUnkillableAfter);
   } else if (phase_ == Phase::sweeping) {
+    if (leftovers_ && leftovers_->count > 0) effects_.emplace_back(SignalRanks{event.signal});
     if (leftovers_) on(*leftovers_);
   } else if (alive_ == 0) {  // before any rank was started
     sweep();
@@ -115,15 +124,17 @@ void StopPolicy::on(const Leftovers& event) {
   leftovers_ = event;
   if (event.count == 0) return now_ < linger_until_ ? enter(phase_, linger_until_) : finish();
   if (swept_with_kill_) return;
-  const Instant stray_limit = sweep_began_ + kStrayGrace;
-  const Instant grace_limit = std::max(grace_ends_.value_or(sweep_began_ + grace_), stray_limit);
+  if (event.any_in_grace) last_in_grace_ = now_;
+  const Instant grace_limit =
+      std::max(grace_ends_.value_or(sweep_began_ + grace_), sweep_began_ + kStrayGrace);
+  const Instant stray_limit = std::min(last_in_grace_ + kStrayGrace, grace_limit);
   deadline_ = hurried_ ? now_ : event.any_in_grace ? grace_limit : stray_limit;
 }
 
 void StopPolicy::on(const Tick&) {
   if (say_waiting_at_ && now_ >= *say_waiting_at_) {
     say_waiting_at_.reset();
-    effects_.emplace_back(SayWaiting{});
+    effects_.emplace_back(SayWaiting{phase_ == Phase::killing || swept_with_kill_});
   }
   if (!deadline_ || now_ < *deadline_) return;
   switch (phase_) {
@@ -148,7 +159,7 @@ void StopPolicy::on(const Tick&) {
       if (swept_with_kill_ || (leftovers_ && leftovers_->count == 0)) return finish();
       swept_with_kill_ = true;
       effects_.emplace_back(Sweep{SIGKILL});
-      return enter(phase_, now_ + kUnkillableAfter);
+      return await_death(phase_);
     case Phase::running:
     case Phase::done:
       return;
@@ -180,11 +191,18 @@ void StopPolicy::end_grace() {
 
 void StopPolicy::kill() {
   effects_.emplace_back(SignalRanks{SIGKILL});
-  enter(Phase::killing, now_ + kUnkillableAfter);
+  await_death(Phase::killing);
+}
+
+void StopPolicy::await_death(Phase phase) {
+  killed_at_ = now_;
+  if (!restart_may_follow_ || interruption_) return enter(phase, now_ + kUnkillableAfter);
+  enter(phase, now_ + std::max<std::chrono::seconds>(kLeastWaitBeforeRestart, 2 * grace_));
+  say_waiting_at_ = now_ + kSayWaitingAfter;
 }
 
 void StopPolicy::sweep() {
-  sweep_began_ = now_;
+  sweep_began_ = last_in_grace_ = now_;
   effects_.emplace_back(Sweep{SIGTERM});
   const auto say_at = say_waiting_at_;
   enter(Phase::sweeping, now_ + kStrayGrace);

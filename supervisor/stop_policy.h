@@ -42,6 +42,7 @@ class StopPolicy {
   };
   struct StopRequested {
     StopReason reason = StopReason::failure;
+    bool rules_out_restart = false;
   };
   struct Interrupted {
     int signal = 0;
@@ -52,10 +53,10 @@ class StopPolicy {
   struct Aborting {
     int remaining = 0;
   };
-  /// The answer to `Sweep`, and again whenever a child ends while sweeping.
+  /// The answer to `Sweep`, and again every so often while sweeping.
   struct Leftovers {
     int count = 0;
-    bool any_in_grace = false;  // signalled with its rank, or cleaning up after one
+    bool any_in_grace = false;  // signalled with its rank, writing, or cleaning up after a rank
   };
   struct Tick {};
   using Event =
@@ -73,7 +74,9 @@ class StopPolicy {
   struct SignalRanks {
     int signal;
   };
-  struct SayWaiting {};
+  struct SayWaiting {
+    bool after_kill = false;
+  };
   struct Sweep {
     int signal;
   };
@@ -81,7 +84,9 @@ class StopPolicy {
   using Effect = std::variant<TellOthers, ClaimRanks, Inspect, AbortForStacks, SignalRanks,
                               SayWaiting, Sweep, Finish>;
 
-  StopPolicy(int ranks, bool only_node, std::chrono::seconds grace);
+  /// Where a `restart_may_follow`, ranks that are slow to die are waited for longer.
+  StopPolicy(int ranks, bool only_node, std::chrono::seconds grace,
+             bool restart_may_follow = false);
 
   std::vector<Effect> step(const Event& event, Instant now);
 
@@ -118,6 +123,7 @@ class StopPolicy {
   void stop();
   void end_grace();
   void kill();
+  void await_death(Phase phase);
   void sweep();
   void finish();
   void enter(Phase phase, std::optional<Instant> deadline);
@@ -126,6 +132,7 @@ class StopPolicy {
   int alive_;
   bool only_node_;
   std::chrono::seconds grace_;
+  bool restart_may_follow_;
   Phase phase_ = Phase::running;
   std::optional<StopReason> reason_;
   std::optional<Interrupted> interruption_;
@@ -137,6 +144,8 @@ class StopPolicy {
   Instant now_;
   Instant interrupted_at_;
   Instant sweep_began_;
+  Instant last_in_grace_;
+  Instant killed_at_;
   Instant linger_until_;
   std::optional<Instant> grace_ends_;
   std::optional<Instant> say_waiting_at_;

@@ -30,7 +30,7 @@ Job::Job(os::EventLoop& loop, JobProcesses& processes, JobSpec spec)
       policy_(*spec_, built_in_catalogue()),
       policy_timer_(loop),
       console_(loop),
-      followers_(loop),
+      followers_(loop, console_),
       services_{loop, reaper_, console_, followers_, processes},
       signals_(loop, spec_->stop_signals, [this](const auto& signal) { on_signal(signal); }),
       messages_(console_, spec_->environment, spec_->log_events),
@@ -40,6 +40,7 @@ Job::Job(os::EventLoop& loop, JobProcesses& processes, JobSpec spec)
       scheduler_query_(loop),
       rank_environment_(common_environment(*spec_)) {
   rank_environment_[kJobVariable] = processes.job_mark();
+  console_.on_loss([this](const std::string& where_and_why) { apply(OutputLost{where_and_why}); });
 }
 
 int Job::run() {
@@ -237,6 +238,8 @@ void Job::apply(const JobPolicy::StartRanks& effect) {
       .plan = plan,
       .starter = preloader_ ? preloader_->take_starter() : RankStarter(os::spawn),
       .only_node = effect.place.node_count == 1,
+      .restart_may_follow = effect.place.restart_count < spec_->rendezvous.max_restarts ||
+                            spec_->rendezvous.min_nodes < spec_->rendezvous.max_nodes,
       .grace = spec_->shutdown_timeout,
       .hang_timeout = spec_->hang_timeout,
       .progress_pattern = spec_->progress_pattern,
@@ -264,7 +267,9 @@ void Job::apply(const JobPolicy::InterruptRanks& effect) {
   attempt_->interrupt(effect.signal, effect.from_terminal);
 }
 
-void Job::apply(const JobPolicy::KillLeftovers&) { services_.processes.kill_all(); }
+void Job::apply(const JobPolicy::EndLeftovers&) {
+  attempt_->end_leftovers([this] { dispatch_after_signals(JobPolicy::LeftoversEnded{}); });
+}
 
 void Job::apply(const JobPolicy::Exit& effect) {
   exit_status_ = effect.status;

@@ -50,7 +50,7 @@ class Job {
   void apply(const JobPolicy::StartRanks& effect);
   void apply(const JobPolicy::StopRanks& effect);
   void apply(const JobPolicy::InterruptRanks& effect);
-  void apply(const JobPolicy::KillLeftovers& effect);
+  void apply(const JobPolicy::EndLeftovers& effect);
   void apply(const JobPolicy::Exit& effect);
   void apply(const JobPolicy::HurryExit& effect);
 

@@ -109,7 +109,7 @@ void JobPolicy::join() {
 
 void JobPolicy::on(const rdzv::Notice& notice) {
   const bool is_ending = phase_ == Phase::concluding && membership_ == Membership::cut_off;
-  if (phase_ == Phase::ended || is_ending) return;
+  if (phase_ == Phase::ended || is_ending || final_report_) return;
   std::visit([this](const auto& which) { on(which); }, notice);
 }
 
@@ -165,7 +165,7 @@ void JobPolicy::on(const rdzv::Failed& notice) {
   membership_ = Membership::cut_off;
   if (round_.evidence) {
     round_.evidence->findings.push_back(finding);
-    return conclude();
+    return phase_ == Phase::sweeping ? end_alone() : conclude();
   }
   if (phase_ == Phase::running) {
     round_.findings.push_back(finding);
@@ -192,7 +192,7 @@ void JobPolicy::on(const Interrupted& event) {
   }
   if (phase_ == Phase::ended) {
     effects_.emplace_back(HurryExit{repeated && signal.signal == SIGINT});
-  } else if (phase_ == Phase::running) {
+  } else if (phase_ == Phase::running || phase_ == Phase::sweeping) {
     effects_.emplace_back(InterruptRanks{signal.signal, signal.from_terminal});
   } else if (!repeated || signal.signal == SIGINT) {
     // Schedulers repeat their signals. Only a person's Ctrl-C gives up the wait for the verdict.
@@ -214,6 +214,7 @@ void JobPolicy::on(const RanksEnded& event) {
   round_.evidence = event.evidence;
   append(round_.evidence->findings, round_.findings);
   round_.succeeded = event.succeeded && !interruption_;
+  round_.left_daemons = event.succeeded;
   conclude();
 }
 
@@ -278,8 +279,7 @@ void JobPolicy::on(const rdzv::Decided& notice) {
                       notice.next == Next::restart,
                       spec_.rendezvous.max_restarts});
   }
-  kill_leftovers();
-  check();
+  round_.left_daemons ? end_leftovers() : check();
 }
 
 void JobPolicy::on(const Tick&) {
@@ -292,15 +292,27 @@ void JobPolicy::end(Report report) {
   const int status = report.exit_code;
   verdict_due_.reset();
   effects_.emplace_back(CancelWork{});
-  if (status != 0) kill_leftovers();
+  if (status != 0 && round_.left_daemons) {
+    final_report_ = std::move(report);
+    return end_leftovers();
+  }
   enter(Phase::ended);
   announce(JobEnded{std::move(report), std::move(round_.evidence).value_or(Evidence{}).ranks});
   effects_.emplace_back(Exit{status});
   if (interruption_) effects_.emplace_back(HurryExit{false});
 }
 
-void JobPolicy::kill_leftovers() {
-  if (round_.succeeded) effects_.emplace_back(KillLeftovers{});
+void JobPolicy::end_leftovers() {
+  if (phase_ != Phase::sweeping) effects_.emplace_back(EndLeftovers{});
+  enter(Phase::sweeping);
+}
+
+void JobPolicy::on(const LeftoversEnded&) {
+  round_.left_daemons = false;
+  if (final_report_) return end(*final_report_);
+  if (!interruption_) return check();
+  membership_ = Membership::cut_off;
+  conclude();
 }
 
 }  // namespace ddprun

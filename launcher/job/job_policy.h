@@ -11,7 +11,8 @@
 //
 // A signal ends the job from any phase. While ranks run it stops them first, and the node then
 // waits a limited time for the shared verdict. `concluding` waits for the scheduler to say why the
-// signal came, and takes no time when there was none.
+// signal came, and takes no time when there was none. Where this node's ranks succeeded in a round
+// that failed, `sweeping` follows `judging` and ends their daemons.
 #pragma once
 
 #include <chrono>
@@ -55,6 +56,7 @@ class JobPolicy {
     Evidence evidence;
     bool succeeded = false;
   };
+  struct LeftoversEnded {};
   struct Interrupted {
     Interruption interruption;
   };
@@ -63,7 +65,8 @@ class JobPolicy {
   };
   struct Tick {};
   using Event = std::variant<Prepared, Checked, Preloaded, rdzv::Notice, RanksFailed, RanksSilent,
-                             StallDescribed, RanksEnded, Interrupted, SchedulerAnswered, Tick>;
+                             StallDescribed, RanksEnded, LeftoversEnded, Interrupted,
+                             SchedulerAnswered, Tick>;
 
   // Each of these three is answered by one event, unless `CancelWork` comes first.
   struct RunChecks {
@@ -117,8 +120,9 @@ class JobPolicy {
     int signal;
     bool from_terminal;
   };
-  /// Ranks that succeeded kept their daemons, but the round has failed since.
-  struct KillLeftovers {};
+  /// Ranks that succeeded kept their daemons, but the round has failed since. Answered by
+  /// `LeftoversEnded`.
+  struct EndLeftovers {};
 
   /// Comes once, after `JobEnded`. The process exits when its last output is written.
   struct Exit {
@@ -128,10 +132,9 @@ class JobPolicy {
   struct HurryExit {
     bool at_once;
   };
-  using Effect =
-      std::variant<JobEvent, RunChecks, Preload, DescribeStall, CancelWork, AskScheduler, Join,
-                   Refuse, FailRound, SetSilent, TellAllNodes, FinishRound, Decide, StartRanks,
-                   StopRanks, InterruptRanks, KillLeftovers, Exit, HurryExit>;
+  using Effect = std::variant<JobEvent, RunChecks, Preload, DescribeStall, CancelWork, AskScheduler,
+                              Join, Refuse, FailRound, SetSilent, TellAllNodes, FinishRound, Decide,
+                              StartRanks, StopRanks, InterruptRanks, EndLeftovers, Exit, HurryExit>;
 
   /// Both must outlive the policy.
   JobPolicy(const JobSpec& spec, const Catalogue& catalogue);
@@ -150,6 +153,7 @@ class JobPolicy {
     running,
     concluding,
     judging,
+    sweeping,
     ended
   };
   /// This node's part in the job after the present round.
@@ -167,6 +171,7 @@ class JobPolicy {
   void on(const RanksSilent& event);
   void on(const StallDescribed& event);
   void on(const RanksEnded& event);
+  void on(const LeftoversEnded& event);
   void on(const Interrupted& event);
   void on(const SchedulerAnswered& event);
   void on(const Tick& event);
@@ -186,7 +191,7 @@ class JobPolicy {
   void conclude();
   void end_alone();
   void end(Report report);
-  void kill_leftovers();
+  void end_leftovers();
   NodeEvidence describe_node(NodeEvidence node) const;
   Report read_verdict(const std::string& payload) const;
   void enter(Phase phase);
@@ -209,7 +214,9 @@ class JobPolicy {
     std::optional<Report> refusal;
     std::optional<Evidence> evidence;  // once the ranks have ended
     bool succeeded = false;
+    bool left_daemons = false;
   } round_;
+  std::optional<Report> final_report_;  // while `sweeping` holds it up
 
   Instant now_;
   std::vector<Effect> effects_;

@@ -30,11 +30,13 @@ FinalReport::FinalReport(const Services& services, Messages& messages, const Job
 
 void FinalReport::hear(const JobEvent& event) {
   if (const auto* failed = std::get_if<AttemptFailed>(&event)) attempts_.push_back(failed->attempt);
+  if (const auto* lost = std::get_if<OutputLost>(&event); lost && !first_loss_)
+    first_loss_ = lost->finding();
   if (const auto* ended = std::get_if<JobEnded>(&event)) begin(*ended);
 }
 
 void FinalReport::begin(const JobEnded& ended) {
-  Report report = ended.report;
+  Report& report = unsaved_.emplace(ended).report;
   report.attempts = attempts_;
   if (report.root_cause && services_.console.out().reader_gone()) {
     auto& notes = report.root_cause->notes;
@@ -42,7 +44,6 @@ void FinalReport::begin(const JobEnded& ended) {
                   "the reader of the job's output went away, which breaks the ranks' writes");
   }
   unprinted_verdict_ = report_to_text(report, messages_.colour());
-  unsaved_ = report_files(report, spec_, run_folder_, ended.own_ranks);
   shows_path_ = report.root_cause.has_value();
   services_.followers.when_finished([this] {
     logs_followed_ = true;
@@ -61,6 +62,7 @@ void FinalReport::hurry(bool at_once) {
 void FinalReport::advance() {
   Console& console = services_.console;
   if (!skipped_ && (!logs_followed_ || wait_for(console.out()))) return;
+  console.check_for_loss();
   print_verdict();
   if (wait_for(console.err())) return;
   save_files();
@@ -88,7 +90,14 @@ void FinalReport::print_verdict() {
 
 // Each file has a worker of its own, so that a folder which hangs costs no other its file.
 void FinalReport::save_files() {
-  for (const ReportFile& file : std::exchange(unsaved_, {})) {
+  services_.console.check_for_loss();
+  auto ended = std::exchange(unsaved_, std::nullopt);
+  if (!ended) return;
+  if (first_loss_) {
+    first_loss_->host = spec_.rendezvous.host_name;
+    ended->report.findings.push_back(*first_loss_);
+  }
+  for (const ReportFile& file : report_files(ended->report, spec_, run_folder_, ended->own_ranks)) {
     const auto done = [this, file, slot = saved_reports_.size()](const auto& written) {
       const auto error = written.value_or(Error{file.path + ": the file system does not answer"});
       if (error) closing_lines_ += "ddprun: " + printable("cannot write " + error->message) + "\n";

@@ -41,9 +41,10 @@ class FinalReport final : public JobListener {
   const JobSpec& spec_;
   const std::string& run_folder_;
   std::vector<AttemptSummary> attempts_;
+  std::optional<Finding> first_loss_;
 
   std::optional<std::string> unprinted_verdict_;
-  std::vector<ReportFile> unsaved_;
+  std::optional<JobEnded> unsaved_;
   std::list<os::Worker> writers_;
   std::vector<std::string> saved_reports_;
   std::string closing_lines_;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "rendezvous/protocol/notice.h"
+#include "supervisor/diagnosis/model/cause_ids.h"
 #include "supervisor/diagnosis/report/report.h"
 
 namespace ddprun {
@@ -38,19 +39,30 @@ struct SignalReceived {
   bool stops_job = false;  // or else it is passed on to the ranks
 };
 
+/// Some of the ranks' output could not be written. It may come many times, even after `JobEnded`.
+struct OutputLost {
+  std::string where_and_why;
+
+  Finding finding() const {
+    return {.id = cause_id::kOutputLost,
+            .summary = "some of the job's output could not be written to " + where_and_why,
+            .fixes = {"free space there, or send the output elsewhere"}};
+  }
+};
+
 /// A wait or a loss that the user should know of, in the words of whoever saw it.
 struct Remark {
   std::string text;
 };
 
-/// The last event but for remarks and signals. The report lacks the earlier attempts.
+/// The last event but for remarks, losses and signals. The report lacks the earlier attempts.
 struct JobEnded {
   Report report;
   std::vector<RankOutcome> own_ranks;
 };
 
 using JobEvent = std::variant<StateChanged, FindingMade, AttemptStarted, AttemptFailed,
-                              SignalReceived, Remark, JobEnded>;
+                              SignalReceived, OutputLost, Remark, JobEnded>;
 
 class JobListener {
  public:

@@ -35,6 +35,7 @@ class Messages final : public JobListener {
   void show(const AttemptStarted& event);
   void show(const AttemptFailed& event);
   void show(const SignalReceived& event);
+  void show(const OutputLost& event) { show(FindingMade{event.finding()}); }
   void show(const Remark& event) { say(event.text); }
   void show(const JobEnded& event);
 

@@ -30,8 +30,8 @@ std::vector<ProcessSnapshot> snapshot_rank(pid_t rank, const std::vector<os::Pro
   if (python != family.end()) family.erase(family.begin(), python);
   std::vector<ProcessSnapshot> snapshots;
   for (const os::ProcessInfo& process : family) {
-    auto [call, file] = os::read_blocked_call(process.pid);
-    snapshots.push_back({process.pid, process.name, process.state, call, file});
+    const os::BlockedCall call = os::read_blocked_call(process.pid);
+    snapshots.push_back({process.pid, process.name, process.state, call.name, call.file});
   }
   return snapshots;
 }

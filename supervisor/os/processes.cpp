@@ -1,6 +1,7 @@
 #include "supervisor/os/processes.h"
 
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -18,6 +19,8 @@ namespace {
 std::string proc_path(pid_t pid, std::string_view name) {
   return "/proc/" + std::to_string(pid) + "/" + std::string(name);
 }
+
+constexpr uint64_t kForkedWithoutExec = 0x40;  // PF_FORKNOEXEC
 
 struct BlockingCall {
   long number;
@@ -65,7 +68,9 @@ std::optional<ProcessInfo> parse_process_stat(std::string_view stat) {
                      .threads = id(17),
                      .cpu_ticks = count(11) + count(12),
                      .start_ticks = count(19),
-                     .resident_pages = count(21)};
+                     .resident_pages = count(21),
+                     .forked_without_exec = (count(6) & kForkedWithoutExec) != 0,
+                     .caught_signals = fields.size() > 31 ? count(31) : 0};
 }
 
 std::optional<ProcessInfo> read_process(pid_t pid) {
@@ -134,11 +139,30 @@ BlockedCall read_blocked_call(pid_t pid) {
   const auto number = to_integer<long>(fields[0]);
   for (const BlockingCall& call : kBlockingCalls) {
     if (number != call.number) continue;
-    const auto fd = call.takes_descriptor ? to_integer(fields[1].substr(2), 16) : std::nullopt;
-    if (!fd) return {call.name, ""};
-    return {call.name, read_link(proc_path(pid, "fd/" + std::to_string(*fd))).value_or("")};
+    const auto argument = to_integer(fields[1].substr(2), 16);
+    if (call.number == SYS_wait4) return {call.name, "", argument};
+    if (!call.takes_descriptor || !argument) return {call.name};
+    return {call.name, read_link(proc_path(pid, "fd/" + std::to_string(*argument))).value_or("")};
   }
   return {};
+}
+
+std::vector<OpenFile> list_open_files(pid_t pid) {
+  std::vector<OpenFile> files;
+  for (const std::string& name : list_folder(proc_path(pid, "fd"))) {
+    // The link's own permissions tell how the file was opened.
+    const std::string link = proc_path(pid, "fd/" + name);
+    struct stat info{};
+    if (::lstat(link.c_str(), &info) != 0) continue;
+    files.push_back({to_integer(name).value_or(0), read_link(link).value_or(""),
+                     (info.st_mode & S_IWUSR) != 0});
+  }
+  std::ranges::sort(files, {}, &OpenFile::fd);
+  return files;
+}
+
+std::optional<uint64_t> read_bytes_written(pid_t pid) {
+  return keyed_count(read_file(proc_path(pid, "io")).value_or(""), "wchar:");
 }
 
 }  // namespace ddprun::os

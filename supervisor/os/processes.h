@@ -23,7 +23,12 @@ struct ProcessInfo {
   uint64_t cpu_ticks = 0;
   uint64_t start_ticks = 0;  // since boot
   uint64_t resident_pages = 0;
+  bool forked_without_exec = false;
+  uint64_t caught_signals = 0;  // a bit for each, but for the real-time ones
 
+  bool catches(int signal) const {
+    return signal < 32 && (caught_signals >> (signal - 1) & 1) != 0;
+  }
   /// A process whose main thread has ended looks like a zombie while its other threads run.
   bool ended() const { return (state == 'Z' || state == 'X') && threads <= 1; }
 };
@@ -53,7 +58,19 @@ void rename_self(const char* name);
 struct BlockedCall {
   std::string name;
   std::string file;
+  std::optional<pid_t> awaited_child;
 };
 BlockedCall read_blocked_call(pid_t pid);
+
+struct OpenFile {
+  int fd = 0;
+  std::string target;  // a path, or such as "pipe:[1234]"
+  bool writable = false;
+};
+/// In the order of their descriptors. It touches none of the files themselves.
+std::vector<OpenFile> list_open_files(pid_t pid);
+
+/// To anything, since it started.
+std::optional<uint64_t> read_bytes_written(pid_t pid);
 
 }  // namespace ddprun::os

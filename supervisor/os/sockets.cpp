@@ -42,10 +42,8 @@ std::set<std::string> tcp_socket_names(const std::function<bool(const TcpSocket&
 
 bool holds_any(pid_t pid, const std::set<std::string>& names) {
   if (names.empty()) return false;
-  const std::string folder = "/proc/" + std::to_string(pid) + "/fd/";
-  return std::ranges::any_of(list_folder(folder), [&](const std::string& fd) {
-    return names.contains(read_link(folder + fd).value_or(""));
-  });
+  return std::ranges::any_of(list_open_files(pid),
+                             [&](const OpenFile& file) { return names.contains(file.target); });
 }
 
 Fd open_abstract(const std::string& name, int type,

@@ -44,12 +44,23 @@ struct ConsoleStream::Queue {
   uint64_t discard_until = 0;
   bool reader_gone = false;
   bool wake_wanted = false;
+  int loss = 0;       // an errno
   os::Callback wake;  // null once the stream is destroyed
+  os::Callback announce_loss;
+
+  void lose(int error) {
+    if (std::exchange(loss, error) == 0 && wake) announce_loss();
+  }
 };
 
-ConsoleStream::ConsoleStream(os::EventLoop& loop, int fd)
-    : fd_(fd), is_terminal_(::isatty(fd) == 1), queue_(std::make_shared<Queue>()) {
+ConsoleStream::ConsoleStream(os::EventLoop& loop, int fd, bool carries_messages,
+                             os::Callback on_loss)
+    : fd_(fd),
+      carries_messages_(carries_messages),
+      is_terminal_(::isatty(fd) == 1),
+      queue_(std::make_shared<Queue>()) {
   queue_->wake = [this, &loop] { loop.post([this] { wake_waiters(); }); };
+  queue_->announce_loss = [&loop, on_loss = std::move(on_loss)] { loop.post(on_loss); };
 }
 
 ConsoleStream::~ConsoleStream() {
@@ -58,10 +69,11 @@ ConsoleStream::~ConsoleStream() {
   queue_->has_text.notify_one();
 }
 
-void ConsoleStream::write_queue(const std::shared_ptr<Queue>& queue, int fd) {
+void ConsoleStream::write_queue(const std::shared_ptr<Queue>& queue, int fd, bool marks_gaps) {
   os::block_all_signals();
   const size_t most = bytes_per_write(fd);
   std::string batch;
+  std::string gap_mark;
   std::unique_lock lock(queue->mutex);
   while (true) {
     queue->has_text.wait(lock, [&] { return !queue->text.empty() || !queue->wake; });
@@ -76,10 +88,17 @@ void ConsoleStream::write_queue(const std::shared_ptr<Queue>& queue, int fd) {
         continue;
       }
       lock.unlock();
-      // After other errors, such as a full disk or a closed terminal, the job goes on unheard.
-      const bool broken = !os::write_all(fd, piece) && errno == EPIPE;
+      if (os::write_all(fd, gap_mark)) gap_mark.clear();
+      const bool written = gap_mark.empty() && os::write_all(fd, piece);
+      const int error = written ? 0 : errno;
+      if (!written && marks_gaps) {
+        gap_mark =
+            "\nddprun: output was lost here: " + std::generic_category().message(error) + "\n";
+      }
       lock.lock();
-      queue->reader_gone = queue->reader_gone || broken;
+      queue->reader_gone = queue->reader_gone || error == EPIPE;
+      // After other errors, such as a full disk or a closed terminal, the job goes on.
+      if (!written && error != EPIPE) queue->lose(error);
       queue->written += piece.size();
     }
     if (std::exchange(queue->wake_wanted, false) && queue->wake) queue->wake();
@@ -91,15 +110,16 @@ void ConsoleStream::write(const void* author, std::string_view text) {
   open_line_ = text.back() == '\n' ? nullptr : author;
   if (!has_thread_) {
     try {
-      std::thread(write_queue, queue_, fd_).detach();
+      std::thread(write_queue, queue_, fd_, carries_messages_).detach();
       has_thread_ = true;
     } catch (const std::system_error&) {  // out of processes: better to block than to lose text
-      os::write_all(fd_, text);
+      if (!os::write_all(fd_, text) && errno != EPIPE) queue_->lose(errno);
       return;
     }
   }
   const std::lock_guard lock(queue_->mutex);
-  if (queue_->reader_gone || queue_->text.size() > kMaxQueuedBytes) return;
+  if (queue_->reader_gone) return;
+  if (queue_->text.size() > kMaxQueuedBytes) return queue_->lose(ENOBUFS);
   queue_->text += text;
   queue_->accepted += text.size();
   queue_->has_text.notify_one();
@@ -135,6 +155,12 @@ uint64_t ConsoleStream::bytes_written() const {
   return queue_->written;
 }
 
+std::optional<std::string> ConsoleStream::take_loss() {
+  const std::lock_guard lock(queue_->mutex);
+  if (queue_->loss == 0) return std::nullopt;
+  return std::generic_category().message(std::exchange(queue_->loss, 0));
+}
+
 void ConsoleStream::when_written(const void* owner, os::Callback callback) {
   forget(owner);
   waiters_.emplace_back(owner, std::move(callback));
@@ -162,10 +188,22 @@ void ConsoleStream::wake_waiters() {
   when_written(owner, std::move(callback));
 }
 
-Console::Console(os::EventLoop& loop) : out_(loop, STDOUT_FILENO) {
-  if (!os::same_destination(STDOUT_FILENO, STDERR_FILENO)) {
-    err_ = std::make_unique<ConsoleStream>(loop, STDERR_FILENO);
-  }
+Console::Console(os::EventLoop& loop)
+    : Console(loop, os::same_destination(STDOUT_FILENO, STDERR_FILENO)) {}
+
+Console::Console(os::EventLoop& loop, bool merged)
+    : out_(loop, STDOUT_FILENO, merged, [this] { check_for_loss(); }) {
+  if (!merged)
+    err_ = std::make_unique<ConsoleStream>(loop, STDERR_FILENO, true, [this] { check_for_loss(); });
+}
+
+void Console::note_loss(const std::string& where_and_why) const {
+  if (on_loss_) on_loss_(where_and_why);
+}
+
+void Console::check_for_loss() {
+  if (const auto why = out().take_loss()) note_loss("standard output: " + *why);
+  if (const auto why = err().take_loss()) note_loss("standard error: " + *why);
 }
 
 void Console::print(std::string_view lines) {

@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -14,7 +15,9 @@ namespace ddprun {
 
 class ConsoleStream {
  public:
-  ConsoleStream(os::EventLoop& loop, int fd);
+  /// `on_loss` is called on the loop when `take_loss` has something. A stream that
+  /// `carries_messages` also marks the gap, once it can be written again.
+  ConsoleStream(os::EventLoop& loop, int fd, bool carries_messages, os::Callback on_loss);
   ~ConsoleStream();
 
   int fd() const { return fd_; }
@@ -36,6 +39,8 @@ class ConsoleStream {
   bool flushed() const;
   bool reader_gone() const;
   uint64_t bytes_written() const;
+  /// Why text has been lost since the last call, if any has.
+  std::optional<std::string> take_loss();
 
   /// Calls back once, when more has been written. `owner` can take that back with `forget`.
   void when_written(const void* owner, os::Callback callback);
@@ -43,10 +48,11 @@ class ConsoleStream {
 
  private:
   struct Queue;
-  static void write_queue(const std::shared_ptr<Queue>& queue, int fd);
+  static void write_queue(const std::shared_ptr<Queue>& queue, int fd, bool marks_gaps);
   void wake_waiters();
 
   int fd_;
+  bool carries_messages_;
   bool is_terminal_;
   bool has_thread_ = false;
   const void* open_line_ = nullptr;
@@ -74,7 +80,17 @@ class Console {
   /// Whole lines of the launcher's own, to stderr.
   void print(std::string_view lines);
 
+  /// Calls back with "WHERE: WHY" whenever some of the job's output could not be written.
+  void on_loss(std::function<void(const std::string&)> callback) { on_loss_ = std::move(callback); }
+  /// For output that was bound for a file.
+  void note_loss(const std::string& where_and_why) const;
+  /// Notes what the two streams have lost, without waiting for the loop.
+  void check_for_loss();
+
  private:
+  Console(os::EventLoop& loop, bool merged);
+
+  std::function<void(const std::string&)> on_loss_;
   ConsoleStream out_;
   std::unique_ptr<ConsoleStream> err_;
 };

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "supervisor/base/strings.h"
+#include "supervisor/os/files.h"
 #include "supervisor/output/tee_format.h"
 
 namespace ddprun {
@@ -107,7 +108,8 @@ struct LogFollowers::Follower {
   }
 };
 
-LogFollowers::LogFollowers(os::EventLoop& loop) : loop_(loop), worker_(loop), timer_(loop) {}
+LogFollowers::LogFollowers(os::EventLoop& loop, const Console& console)
+    : loop_(loop), console_(console), worker_(loop), timer_(loop) {}
 LogFollowers::~LogFollowers() = default;
 
 void LogFollowers::follow(Log log) {
@@ -185,18 +187,24 @@ void LogFollowers::start_round() {
   }
   auto round = [turns = std::move(turns), copies = std::exchange(copies_, {}),
                 inotify = changes_ ? changes_->fd() : -1]() mutable {
-    for (const Copy& copy : copies) os::write_all(copy.to->file.get(), copy.text);
+    std::optional<Error> loss;
+    for (const Copy& copy : copies) {
+      if (!os::write_all(copy.to->file.get(), copy.text)) loss = os::errno_error(copy.to->path);
+    }
     size_t bytes = 0;
     for (Turn& turn : turns) {
       turn.may_read = turn.may_read && bytes < kRoundBytes;
       turn.found = turn.file->advance(turn, inotify);
       bytes += turn.bytes.size();
     }
-    return std::move(turns);
+    return std::pair(std::move(turns), std::move(loss));
   };
   round_began_ = os::Clock::now();
-  worker_.run(std::nullopt, std::move(round),
-              [this](const auto& done) { done ? finish_round(*done) : schedule(kPollInterval); });
+  worker_.run(std::nullopt, std::move(round), [this](const auto& done) {
+    if (!done) return schedule(kPollInterval);
+    if (done->second) console_.note_loss(done->second->message);
+    finish_round(done->first);
+  });
 }
 
 void LogFollowers::finish_round(const std::vector<Turn>& turns) {

@@ -16,13 +16,14 @@ namespace ddprun {
 
 /// A file that gets a copy of the tee'd lines which hold any of some strings.
 struct FilteredLog {
+  std::string path;
   os::Fd file;
   std::vector<std::string> needles;
 };
 
 class LogFollowers {
  public:
-  explicit LogFollowers(os::EventLoop& loop);
+  LogFollowers(os::EventLoop& loop, const Console& console);
   ~LogFollowers();
 
   struct Log {
@@ -62,6 +63,7 @@ class LogFollowers {
   void take(Follower& follower, const Turn& turn);
 
   os::EventLoop& loop_;
+  const Console& console_;
   std::list<Follower> followers_;
   std::vector<Copy> copies_;  // for the next round to write
   std::optional<os::ReadWatch> changes_;

@@ -53,6 +53,8 @@ PipedStream::PipedStream(os::EventLoop& loop, os::Fd read_end, ConsoleStream* co
                          OutputObserver observer)
     : console_(console), observer_(std::move(observer)), partial_line_timer_(loop) {
   watch_.emplace(loop, std::move(read_end), [this] { on_readable(); });
+  if (console != nullptr && console->terminal())
+    terminal_.emplace(loop, watch_->fd(), console->fd());
 }
 
 PipedStream::~PipedStream() {
@@ -64,7 +66,7 @@ void PipedStream::on_readable() {
   if (console_ != nullptr && console_->reader_gone()) {
     // The rank now gets the broken pipe that it would get under torchrun.
     read_once();
-    watch_.reset();
+    close();
   } else if (console_ != nullptr && console_->full()) {
     watch_->pause();
     console_->when_written(this, [this] {
@@ -76,17 +78,23 @@ void PipedStream::on_readable() {
   }
 }
 
+void PipedStream::close() {
+  terminal_.reset();
+  watch_.reset();
+}
+
 size_t PipedStream::read_once() {
   if (!watch_) return 0;
   char buffer[kPipeReadBytes];
   const ssize_t count = ::read(watch_->fd(), buffer, sizeof buffer);
   if (count <= 0) {
     if (count < 0 && errno == EAGAIN) return 0;
-    watch_.reset();  // a pseudo-terminal ends with EIO
+    close();  // a pseudo-terminal ends with EIO
     flush_partial_line();
     return 0;
   }
   const std::string_view text(buffer, count);
+  if (terminal_) terminal_->on_output();
   last_output_ = os::Clock::now();
   tail_ += text;
   if (tail_.size() > 2 * kTailBytes) tail_.erase(0, tail_.size() - kTailBytes);
@@ -147,7 +155,7 @@ std::optional<PipedStream::Unfinished> PipedStream::release() {
   drain();
   if (!watch_) return std::nullopt;
   Unfinished unfinished{watch_->release(), console_ != nullptr ? console_->fd() : -1};
-  watch_.reset();
+  close();
   return unfinished;
 }
 

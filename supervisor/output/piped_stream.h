@@ -6,6 +6,7 @@
 
 #include "supervisor/output/console.h"
 #include "supervisor/output/tails.h"
+#include "supervisor/output/terminal_link.h"
 
 namespace ddprun {
 
@@ -38,6 +39,7 @@ class PipedStream {
 
  private:
   void on_readable();
+  void close();
   size_t read_once();
   void forward(std::string_view text);
   void flush_partial_line();
@@ -45,6 +47,7 @@ class PipedStream {
   ConsoleStream* console_;
   OutputObserver observer_;
   std::optional<os::ReadWatch> watch_;
+  std::optional<TerminalLink> terminal_;
   os::Timer partial_line_timer_;
   std::string partial_line_;
   std::string tail_;

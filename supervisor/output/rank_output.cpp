@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "supervisor/os/files.h"
 #include "supervisor/os/terminal.h"
 
 namespace ddprun {
@@ -24,16 +25,19 @@ OpenedStreams::Ends open_stream(const StreamSpec& spec, std::optional<int> termi
     os::Fd reader(followed ? ::open(spec.log_path.c_str(), O_RDONLY | O_CLOEXEC) : -1);
     return {std::move(log), std::move(reader), start};
   }
+  const bool is_lost = !spec.log_path.empty() && !spec.on_console;
+  const auto loss = is_lost ? std::optional(os::errno_error(spec.log_path)) : std::nullopt;
   auto pipe = spec.on_console && terminal ? os::make_terminal_like(*terminal) : os::make_pipe();
   if (!pipe) return {};
-  return {std::move(pipe->write), std::move(pipe->read)};
+  return {std::move(pipe->write), std::move(pipe->read), std::nullopt, loss};
 }
 
 }  // namespace
 
 std::shared_ptr<FilteredLog> open_filtered_log(const FilterSpec& spec) {
   if (spec.needles.empty() || spec.path.empty()) return nullptr;
-  return std::make_shared<FilteredLog>(FilteredLog{open_for_append(spec.path), spec.needles});
+  return std::make_shared<FilteredLog>(
+      FilteredLog{spec.path, open_for_append(spec.path), spec.needles});
 }
 
 OpenedStreams::OpenedStreams(RankStreams streams, const ConsoleLayout& console, bool observed)
@@ -69,6 +73,7 @@ RankOutput::Stream RankOutput::relay(const OutputRoutes& routes, const StreamSpe
     log.console = nullptr;
     log.filtered = nullptr;
   }
+  if (ends.loss) routes.console.note_loss(ends.loss->message);
   if (routes.make_observer) log.observer = routes.make_observer();
   if (!ends.log_start) {
     if (!ends.read) return {};

@@ -48,6 +48,7 @@ struct OpenedStreams {
     os::Fd write;
     os::Fd read;
     std::optional<off_t> log_start;  // unset for a pipe; an earlier round may have used the file
+    std::optional<Error> loss;       // why a stream that only its file would hold has none
   };
   RankStreams spec;
   bool merged;  // both go through `err`

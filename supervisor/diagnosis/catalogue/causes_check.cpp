@@ -32,6 +32,11 @@ CauseGroup check_causes() {
        .explanation = "The log folder cannot be made or written.",
        .fixes = {{"give --log-dir a folder that this user may write to"}}},
 
+      {.id = kOutputLost,
+       .explanation = "Some of the ranks' output could not be written, as on a full disk. The job "
+                      "went on without it.",
+       .fixes = {{"free space where the output goes, or send it elsewhere"}}},
+
       {.id = kGpuListInvalid,
        .explanation = "An entry of CUDA_VISIBLE_DEVICES is invalid or repeated, so the driver cuts "
                       "the list short or empties it.",

@@ -46,6 +46,7 @@ inline constexpr const char* kNestedLaunch = "nested-launch";
 inline constexpr const char* kNoFailureFound = "no-failure-found";
 inline constexpr const char* kNodeLost = "node-lost";
 inline constexpr const char* kNonzeroExit = "nonzero-exit";
+inline constexpr const char* kOutputLost = "output-lost";
 inline constexpr const char* kPeerLost = "peer-lost";
 inline constexpr const char* kPortInUse = "port-in-use";
 inline constexpr const char* kProcessLimit = "process-limit";

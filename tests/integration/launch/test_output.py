@@ -10,7 +10,7 @@ import termios
 import time
 
 import pytest
-from support import PATIENCE, need_namespaces, wait_until
+from support import PATIENCE, need, need_namespaces, wait_until
 
 
 class Terminal:
@@ -65,6 +65,55 @@ def test_ranks_see_a_terminal_and_its_size(box, terminal):
 def test_only_the_stream_that_is_a_terminal_looks_like_one(box, terminal):
     box.write("job.py", "import os; print(os.isatty(1), os.isatty(2))")
     assert box.run("job.py", stderr=terminal.slave).stdout == "False True\n"
+
+
+@pytest.mark.parametrize("pager", ["less", "more"])
+def test_pager_gets_its_keys_and_the_terminal_its_mode_back(box, terminal, pager):
+    need(pager)
+    terminal.resize(24, 80)
+    before = termios.tcgetattr(terminal.slave)
+    script = f"seq 1001 1100 | {pager}; echo AFTER"
+    run = box.start("--no-python", "sh", "-c", script, env={"TERM": "xterm"}, **terminal.streams)
+    terminal.expect("1020")
+    terminal.type(" ")
+    terminal.expect("1040")
+    terminal.type("q")
+    terminal.expect("AFTER")
+    assert run.code == 0 and termios.tcgetattr(terminal.slave) == before
+
+
+def test_curses_reads_single_keys_even_when_it_looks_only_now_and_then(box, terminal):
+    box.write(
+        "job.py",
+        """
+        import curses, os, time
+        def main(screen):
+            screen.addstr("ready")
+            screen.refresh()
+            while not os.path.exists("typed"):
+                time.sleep(0.01)
+            time.sleep(0.2)
+            return screen.getkey()
+        print("got", curses.wrapper(main))
+        """,
+    )
+    terminal.resize(24, 80)
+    before = termios.tcgetattr(terminal.slave)
+    run = box.start("job.py", env={"TERM": "xterm"}, **terminal.streams)
+    terminal.expect("ready")
+    terminal.type("x")
+    box.write("typed", "")
+    terminal.expect("got x")
+    assert run.code == 0 and termios.tcgetattr(terminal.slave) == before
+
+
+def test_terminal_gets_its_mode_back_from_a_rank_that_is_killed(box, terminal):
+    box.write("job.py", "import os, tty; tty.setraw(1); print('raw'); os.read(0, 1); os.kill(os.getpid(), 9)")
+    before = termios.tcgetattr(terminal.slave)
+    run = box.start("job.py", **terminal.streams)
+    terminal.expect("raw")
+    terminal.type("x")
+    assert run.code == 137 and termios.tcgetattr(terminal.slave) == before
 
 
 def test_breakpoint_prompts_and_takes_commands(box, terminal):

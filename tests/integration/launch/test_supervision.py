@@ -150,7 +150,8 @@ def test_rank_stuck_in_the_kernel_is_reported_and_does_not_hang_the_launcher(box
         "job.sh", '[ $RANK = 1 ] && echo "$$ ready" && exec sleep 600; until [ -e go ]; do sleep 0.01; done; exit 3'
     )
     env = {"TORCHELASTIC_UNINTERRUPTIBLE_STATE_TIMEOUT": "2"} if noticed_by == "timeout" else {}
-    run = box.start("--nproc=2", "--shutdown-timeout=0", "--max-restarts=1", "--no-python", "sh", "job.sh", env=env)
+    restarts = "--max-restarts=1" if noticed_by == "timeout" else "--max-restarts=0"
+    run = box.start("--nproc=2", "--shutdown-timeout=0", restarts, "--no-python", "sh", "job.sh", env=env)
     run.wait_for("ready")
     freezer.freeze(run.stdout.split()[0])
     if noticed_by != "timeout":
@@ -158,6 +159,18 @@ def test_rank_stuck_in_the_kernel_is_reported_and_does_not_hang_the_launcher(box
     assert run.code == (1 if noticed_by == "timeout" else 3)
     assert "rank 1" in run.stderr and "stuck in the kernel" in run.stderr
     assert run.report["attempts"] == []
+
+
+def test_restart_waits_for_a_rank_that_is_slow_to_die(box, freezer):
+    stuck = '[ $RANK = 1 ] && echo "$$ ready" && exec sleep 600; until [ -e go ]; do sleep 0.01; done; exit 3'
+    box.write("job.sh", f"[ $TORCHELASTIC_RESTART_COUNT = 1 ] && exit; {stuck}")
+    run = box.start("--nproc=2", "--shutdown-timeout=0", "--max-restarts=1", "--no-python", "sh", "job.sh")
+    run.wait_for("ready")
+    freezer.freeze(run.stdout.split()[0])
+    box.write("go", "")
+    run.wait_for("waiting for the kernel to end rank 1")
+    freezer.thaw()
+    assert run.code == 0 and [attempt["id"] for attempt in run.report["attempts"]] == ["nonzero-exit"]
 
 
 def test_watchdog_timer_of_torch_ends_the_job(box):

@@ -102,7 +102,12 @@ class JobWorld {
   }
   void apply(const P::InterruptRanks& effect) {
     EXPECT_TRUE(ranks_) << log;
-    if (pick(4) > 0) ranks_ = ranks_stopped(effect.signal);
+    if (pick(4) > 0 && std::holds_alternative<P::RanksEnded>(*ranks_))
+      ranks_ = ranks_stopped(effect.signal);
+  }
+  void apply(const P::EndLeftovers&) {
+    EXPECT_FALSE(ranks_) << log;
+    ranks_ = P::LeftoversEnded{};
   }
   void apply(const P::FinishRound& effect) {
     EXPECT_FALSE(ranks_) << log;
@@ -112,7 +117,8 @@ class JobWorld {
   }
   void apply(const P::Decide& effect) {
     using Next = rdzv::Decided::Next;
-    const bool restarts = !succeeded_ && effect.may_restart && restarts_++ < 3;
+    const bool others_failed = spec_.rendezvous.max_nodes > 1 && pick(3) == 0;
+    const bool restarts = (!succeeded_ || others_failed) && effect.may_restart && restarts_++ < 3;
     notify(rdzv::Decided{restarts ? Next::restart : Next::end, effect.payload});
   }
   void apply(const P::Exit& effect) {
@@ -130,7 +136,7 @@ class JobWorld {
   std::optional<P::Event> work_;
   std::optional<P::Event> scheduler_;
   std::optional<P::Event> notice_;
-  std::optional<P::Event> ranks_;  // how the running ranks will end
+  std::optional<P::Event> ranks_;  // how the running ranks, or their daemons, will end
   JobState state_ = JobState::checking;
   int signals_ = 0;
   int restarts_ = 0;

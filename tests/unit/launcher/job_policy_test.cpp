@@ -92,7 +92,18 @@ TEST_F(JobTranscript, AResultThatCannotBeReadIsNoSuccess) {
   run_ranks();
   EXPECT_EQ(feed(ranks_ended(0)), "finish:ok");
   EXPECT_EQ(feed(rdzv::Judge{{{"here", 0, result}, {"there", 1, "?"}}}), "decide:final");
-  EXPECT_EQ(decided(Next::end), "kill-leftovers verdict:rendezvous-mismatch exit:1");
+  EXPECT_EQ(decided(Next::end), "end-leftovers");
+  EXPECT_EQ(feed(P::LeftoversEnded{}), "verdict:rendezvous-mismatch exit:1");
+}
+
+TEST_F(JobTranscript, DaemonsOfRanksThatSucceededEndBeforeAnotherNodesRestart) {
+  spec = spec_for(2);
+  run_ranks();
+  feed(ranks_ended(0));
+  const std::string theirs = encode_result(ranks_ended(1, kRaised, 1).evidence, 2);
+  feed(rdzv::Judge{{{"here", 0, result}, {"there", 1, theirs}}});
+  EXPECT_EQ(decided(Next::restart), "attempt-0-failed:python-exception end-leftovers");
+  EXPECT_EQ(feed(P::LeftoversEnded{}), "check:1");
 }
 
 TEST_F(JobTranscript, AnErrorOfTheChecksRefusesOneNodeAtOnce) {

@@ -47,6 +47,7 @@ struct Words {
     return fmt::format("attempt-{}-failed:{}", event.attempt.attempt, event.attempt.id);
   }
   S operator()(const SignalReceived&) const { return ""; }
+  S operator()(const OutputLost&) const { return ""; }
   S operator()(const Remark&) const { return "remark"; }
   S operator()(const JobEnded& event) const {
     return "verdict:" + (event.report.root_cause ? event.report.root_cause->id : "none");
@@ -74,7 +75,7 @@ struct Words {
   S operator()(const P::InterruptRanks& effect) const {
     return fmt::format("signal:{}", effect.signal);
   }
-  S operator()(const P::KillLeftovers&) const { return "kill-leftovers"; }
+  S operator()(const P::EndLeftovers&) const { return "end-leftovers"; }
   S operator()(const P::Exit& effect) const { return fmt::format("exit:{}", effect.status); }
   S operator()(const P::HurryExit& effect) const { return effect.at_once ? "hurry:now" : "hurry"; }
 };

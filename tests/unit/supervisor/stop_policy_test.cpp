@@ -27,7 +27,8 @@ struct EffectName {
 };
 
 struct PolicyRun {
-  explicit PolicyRun(int ranks, bool only_node = true) : policy(ranks, only_node, 30s) {}
+  explicit PolicyRun(int ranks, bool only_node = true, bool restart_may_follow = false)
+      : policy(ranks, only_node, 30s, restart_may_follow) {}
 
   std::string send(const Policy::Event& event) {
     std::string names;
@@ -118,6 +119,35 @@ TEST(StopPolicy, UnkillableRankIsGivenUp) {
   EXPECT_EQ(run.wait(10s), "sweep9 finish");
 }
 
+TEST(StopPolicy, RestartWaitsAMinuteForARankThatIsSlowToDie) {
+  PolicyRun run(2, true, true);
+  run.send(kCulprit);
+  EXPECT_EQ(run.wait(30s), "say signal9");
+  EXPECT_EQ(run.wait(59s), "say");
+  EXPECT_EQ(run.wait(1s), "sweep9 finish");
+}
+
+TEST(StopPolicy, SignalEndsTheLongerWaitForADyingRank) {
+  PolicyRun run(2, true, true);
+  run.send(kCulprit);
+  run.wait(30s);
+  EXPECT_EQ(run.wait(20s), "say");
+  run.send(Policy::Interrupted{SIGTERM});
+  EXPECT_EQ(run.wait(0s), "sweep9 finish");
+}
+
+TEST(StopPolicy, StrayGetsASecondAfterTheLastWriterHasFinished) {
+  PolicyRun run(1);
+  run.send(kCulprit);
+  run.wait(900ms);
+  run.send(Policy::Leftovers{2, true});
+  EXPECT_EQ(run.wait(20s), "");
+  run.send(Policy::Leftovers{2, true});
+  run.send(Policy::Leftovers{1, false});
+  EXPECT_EQ(run.wait(999ms), "");
+  EXPECT_EQ(run.wait(1ms), "sweep9");
+}
+
 TEST(StopPolicy, ChildSignalledWithItsRankKeepsTheWholeGracePeriod) {
   PolicyRun run(1);
   run.send(Policy::Interrupted{SIGTERM});
@@ -140,7 +170,7 @@ TEST(StopPolicy, AnyTroubleEndsInExactlyOneFinishWithoutFurtherHelp) {
     std::mt19937 random(seed);
     const auto below = [&](int bound) { return static_cast<int>(random() % bound); };
     int alive = 1 + below(4);
-    PolicyRun run(alive, below(2) == 0);
+    PolicyRun run(alive, below(2) == 0, below(2) == 0);
     std::string all = run.send(Policy::StopRequested{static_cast<StopReason>(below(4))});
     for (int events = below(12); events > 0; --events) {
       const Policy::Event others[] = {

@@ -1,0 +1,66 @@
+// Which of the job's processes get a stop signal, and when, so that none loses work that it could
+// have finished.
+//
+// A rank's whole process group gets the signal, as under torchrun, but for those that a Python
+// program needs while it saves: its workers, and whatever reads its output. These get it once that
+// program is gone, or is waiting for one of them to end. What the ranks leave behind gets SIGTERM,
+// unless it is writing a file or sending one.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "supervisor/job_processes.h"
+#include "supervisor/os/event_loop.h"
+#include "supervisor/stop_policy.h"
+
+namespace ddprun {
+
+class ProcessStopper {
+ public:
+  ProcessStopper(const JobProcesses& processes, std::function<void(const std::string&)> say);
+
+  /// `ranks` lead their process groups. With `spare_writers`, a copy that a rank has started may
+  /// finish; without, the signal also reaches those that were being left to finish.
+  void signal_ranks(const std::vector<pid_t>& ranks, int signal, bool spare_writers);
+  /// Passes the signal on to those that were held back and are no longer needed.
+  void signal_unneeded();
+
+  /// For when the ranks are gone. Call it again every so often, until nothing is left.
+  StopPolicy::Leftovers sweep();
+  /// Kills all that is left, and names it.
+  StopPolicy::Leftovers kill_leftovers();
+  /// Names the writers that SIGKILL for the ranks' groups is about to end.
+  void name_writers_in(const std::vector<pid_t>& ranks);
+
+ private:
+  using Processes = std::vector<os::ProcessInfo>;
+
+  /// Returns those that do not get the signal now.
+  std::set<pid_t> hold_back(const Processes& group, int signal, bool spare_writers);
+  void signal_unneeded(const Processes& all);
+  /// The file that one of `tree` is writing or sending.
+  std::optional<std::string> file_in_use(const Processes& tree);
+  void let_finish(const os::ProcessInfo& root, const std::string& file);
+  /// Whether it keeps the grace period.
+  bool sweep_stray(const Processes& tree, std::vector<std::string>& ended);
+  void name_killed(const Processes& roots);
+  void send(const Processes& processes, int signal);
+
+  const JobProcesses& processes_;
+  std::function<void(const std::string&)> say_;
+  int signal_ = 0;
+  std::set<pid_t> signalled_;                          // together with their rank
+  std::map<pid_t, pid_t> held_back_;                   // and the program that needs each
+  std::map<pid_t, std::string> writers_;               // and the file of each
+  std::map<pid_t, os::Clock::time_point> first_seen_;  // of strays
+  std::set<pid_t> terminated_;                         // strays that have had SIGTERM
+  std::set<pid_t> named_;
+  std::map<pid_t, uint64_t> bytes_written_;  // by workers, at the last look
+};
+
+}  // namespace ddprun
