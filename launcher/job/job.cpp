@@ -60,6 +60,10 @@ void Job::prepare() {
     crashes_.emplace(services_.loop, [this](ReceivedCrash crash) {
       if (attempt_) attempt_->add_crash(std::move(crash));
     });
+    console_sync_.emplace(services_.loop, services_.console);
+    crashes_->on_sync = [this](dev_t device, ino_t inode, auto answer) {
+      console_sync_->request({device, inode}, std::move(answer));
+    };
   }
   const bool with_capture = crashes_ && !crashes_->socket_name().empty();
   const bool needs_folder = spec_->output.log_dir || spec_->output.needs_files();

@@ -13,6 +13,7 @@
 #include "supervisor/attempt.h"
 #include "supervisor/os/child_task.h"
 #include "supervisor/os/signals.h"
+#include "supervisor/output/console_sync.h"
 #include "supervisor/timer_file.h"
 
 namespace ddprun {
@@ -78,6 +79,7 @@ class Job {
   Workspace workspace_;
   Environment rank_environment_;
   std::optional<CrashListener> crashes_;
+  std::optional<ConsoleSync> console_sync_;
   std::optional<TimerFile> timer_file_;
   std::optional<Preloader> preloader_;
   std::optional<rdzv::Session> session_;

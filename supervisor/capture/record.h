@@ -47,12 +47,18 @@ struct Record {
   char backtrace[8192];  // lines of "library\tsymbol", innermost first
 };
 
+/// fsync of a pipe. The launcher answers with an errno, or 0, as an int32_t.
+struct SyncRequest {
+  uint64_t device;
+  uint64_t inode;
+};
+
 /// Queued with this value, the signal asks a Python process for its stacks. A process that knows
 /// nothing of that ignores it.
 inline constexpr int kStackSignal = SIGURG;
 inline constexpr int kStackRequest = 0x64647072;
 
-/// The answer, told from a Record by its size.
+/// The answer, told from the other messages by its size.
 struct Stacks {
   int32_t pid;
   char text[64 * 1024];  // the end of what faulthandler printed, where the main thread is

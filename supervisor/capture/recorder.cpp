@@ -254,6 +254,19 @@ bool find_launcher() {
   return true;
 }
 
+long connect_to_launcher() {
+  const long socket =
+      launcher_size > 0 ? syscall(SYS_socket, AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0) : -1;
+  if (socket < 0) return -1;
+  const sa_family_t any_name = AF_UNIX;
+  if (syscall(SYS_bind, socket, &any_name, sizeof any_name) == 0 &&
+      syscall(SYS_connect, socket, &launcher, launcher_size) == 0) {
+    return socket;
+  }
+  syscall(SYS_close, socket);
+  return -1;
+}
+
 void record(const Fault& fault) {
   const int pid = static_cast<int>(syscall(SYS_getpid));
   if (__atomic_exchange_n(&recording_pid, pid, __ATOMIC_SEQ_CST) == pid) {

@@ -7,6 +7,9 @@ namespace ddprun::capture {
 /// Reads the launcher's address from the environment. False if there is none.
 bool find_launcher();
 
+/// A socket that the launcher can answer on, or -1.
+long connect_to_launcher();
+
 /// Tells the launcher about a signal that is about to kill this process. Safe in a signal handler
 /// on a small stack, and returns within a few seconds whatever state the process is in.
 void record(const Fault& fault);

@@ -2,12 +2,13 @@
 
 #include <cxxabi.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 
+#include <cerrno>
 #include <cstring>
 #include <memory>
 
 #include "supervisor/base/strings.h"
-#include "supervisor/capture/record.h"
 #include "supervisor/os/processes.h"
 #include "supervisor/os/random.h"
 #include "supervisor/os/sockets.h"
@@ -93,22 +94,38 @@ void CrashListener::read_pending() {
     union {
       capture::Record crash;
       capture::Stacks stacks;
+      capture::SyncRequest sync;
     } raw;
     iovec data{&raw, sizeof raw};
     alignas(cmsghdr) char control[CMSG_SPACE(sizeof(ucred))];
-    msghdr message{.msg_iov = &data,
+    sockaddr_un sender{};
+    msghdr message{.msg_name = &sender,
+                   .msg_namelen = sizeof sender,
+                   .msg_iov = &data,
                    .msg_iovlen = 1,
                    .msg_control = control,
                    .msg_controllen = sizeof control};
     const ssize_t size = ::recvmsg(watch_->fd(), &message, MSG_CMSG_CLOEXEC);
     if (size < 0) return;
-    if (!sent_by_our_user(message)) continue;
+    const bool is_ours = sent_by_our_user(message);
+    if (size == sizeof raw.sync) pass_on(raw.sync, message, is_ours);
+    if (!is_ours) continue;
     if (size == sizeof raw.crash) {
       on_crash_({crash_from(raw.crash), raw.crash.session, raw.crash.local_rank});
     } else if (size == sizeof raw.stacks && on_stack) {
       on_stack(raw.stacks.pid, std::string(field_text(raw.stacks.text)));
     }
   }
+}
+
+void CrashListener::pass_on(const capture::SyncRequest& request, const msghdr& message,
+                            bool is_ours) {
+  const auto answer = [fd = watch_->fd(), sender = *static_cast<sockaddr_un*>(message.msg_name),
+                       size = message.msg_namelen](int32_t error) {
+    ::sendto(fd, &error, sizeof error, MSG_DONTWAIT, reinterpret_cast<const sockaddr*>(&sender),
+             size);
+  };
+  is_ours&& on_sync ? on_sync(request.device, request.inode, answer) : answer(EINVAL);
 }
 
 Sender identify_sender(int pid, unsigned uid) {

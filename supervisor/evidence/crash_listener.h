@@ -1,9 +1,12 @@
 #pragma once
 
+#include <sys/socket.h>
+
 #include <functional>
 #include <optional>
 #include <string>
 
+#include "supervisor/capture/record.h"
 #include "supervisor/diagnosis/model/evidence.h"
 #include "supervisor/os/event_loop.h"
 
@@ -23,6 +26,8 @@ class CrashListener {
 
   /// Gets the answers to `request_stack`, as faulthandler prints them. A long one lacks its start.
   std::function<void(pid_t, std::string)> on_stack;
+  /// Gets a process's fsync of a pipe, which waits for the errno, or 0, given to `answer`.
+  std::function<void(dev_t, ino_t, std::function<void(int)> answer)> on_sync;
 
   /// Empty if no socket could be made.
   const std::string& socket_name() const { return name_; }
@@ -31,6 +36,8 @@ class CrashListener {
   void read_pending();
 
  private:
+  void pass_on(const capture::SyncRequest& request, const msghdr& message, bool is_ours);
+
   std::function<void(ReceivedCrash)> on_crash_;
   std::string name_;
   std::optional<os::ReadWatch> watch_;

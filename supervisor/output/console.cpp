@@ -27,11 +27,13 @@ std::string_view next_piece(std::string_view text, size_t most) {
   return text.substr(0, newline == std::string_view::npos ? most : newline + 1);
 }
 
-/// A pipe keeps PIPE_BUF bytes together, and small writes show that a slow reader is alive.
-size_t bytes_per_write(int fd) {
+bool is_regular_file(int fd) {
   struct stat info{};
-  return ::fstat(fd, &info) == 0 && S_ISREG(info.st_mode) ? kFullBytes : PIPE_BUF;
+  return ::fstat(fd, &info) == 0 && S_ISREG(info.st_mode);
 }
+
+/// A pipe keeps PIPE_BUF bytes together, and small writes show that a slow reader is alive.
+size_t bytes_per_write(int fd) { return is_regular_file(fd) ? kFullBytes : PIPE_BUF; }
 
 }  // namespace
 
@@ -58,6 +60,7 @@ ConsoleStream::ConsoleStream(os::EventLoop& loop, int fd, bool carries_messages,
     : fd_(fd),
       carries_messages_(carries_messages),
       is_terminal_(::isatty(fd) == 1),
+      is_file_(is_regular_file(fd)),
       queue_(std::make_shared<Queue>()) {
   queue_->wake = [this, &loop] { loop.post([this] { wake_waiters(); }); };
   queue_->announce_loss = [&loop, on_loss = std::move(on_loss)] { loop.post(on_loss); };
@@ -148,6 +151,11 @@ bool ConsoleStream::flushed() const {
 bool ConsoleStream::reader_gone() const {
   const std::lock_guard lock(queue_->mutex);
   return queue_->reader_gone;
+}
+
+uint64_t ConsoleStream::bytes_accepted() const {
+  const std::lock_guard lock(queue_->mutex);
+  return queue_->accepted;
 }
 
 uint64_t ConsoleStream::bytes_written() const {

@@ -2,6 +2,9 @@
 // non-blocking; a thread writes to each, and a slow reader never holds up the loop.
 #pragma once
 
+#include <sys/types.h>
+
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -13,6 +16,8 @@
 
 namespace ddprun {
 
+using PipeId = std::pair<dev_t, ino_t>;
+
 class ConsoleStream {
  public:
   /// `on_loss` is called on the loop when `take_loss` has something. A stream that
@@ -21,6 +26,7 @@ class ConsoleStream {
   ~ConsoleStream();
 
   int fd() const { return fd_; }
+  bool is_file() const { return is_file_; }
   /// Its descriptor, if it is a terminal.
   std::optional<int> terminal() const { return is_terminal_ ? std::optional(fd_) : std::nullopt; }
 
@@ -38,6 +44,7 @@ class ConsoleStream {
   bool full() const;
   bool flushed() const;
   bool reader_gone() const;
+  uint64_t bytes_accepted() const;
   uint64_t bytes_written() const;
   /// Why text has been lost since the last call, if any has.
   std::optional<std::string> take_loss();
@@ -45,6 +52,9 @@ class ConsoleStream {
   /// Calls back once, when more has been written. `owner` can take that back with `forget`.
   void when_written(const void* owner, os::Callback callback);
   void forget(const void* owner);
+
+  /// The pipes that feed it, each with a callback that empties the pipe into it.
+  std::map<PipeId, os::Callback> sources;
 
  private:
   struct Queue;
@@ -54,6 +64,7 @@ class ConsoleStream {
   int fd_;
   bool carries_messages_;
   bool is_terminal_;
+  bool is_file_;
   bool has_thread_ = false;
   const void* open_line_ = nullptr;
   std::shared_ptr<Queue> queue_;

@@ -1,6 +1,7 @@
 #include "supervisor/output/piped_stream.h"
 
 #include <poll.h>
+#include <sys/stat.h>
 
 #include <cerrno>
 
@@ -52,6 +53,10 @@ void copy_until_closed(const std::vector<PipedStream::Unfinished>& streams) {
 PipedStream::PipedStream(os::EventLoop& loop, os::Fd read_end, ConsoleStream* console,
                          OutputObserver observer)
     : console_(console), observer_(std::move(observer)), partial_line_timer_(loop) {
+  if (struct stat pipe{}; console != nullptr && ::fstat(read_end.get(), &pipe) == 0) {
+    id_ = {pipe.st_dev, pipe.st_ino};
+    console->sources[id_] = [this] { drain(); };
+  }
   watch_.emplace(loop, std::move(read_end), [this] { on_readable(); });
   if (console != nullptr && console->terminal())
     terminal_.emplace(loop, watch_->fd(), console->fd());
@@ -59,7 +64,14 @@ PipedStream::PipedStream(os::EventLoop& loop, os::Fd read_end, ConsoleStream* co
 
 PipedStream::~PipedStream() {
   flush_partial_line();
-  if (console_ != nullptr) console_->forget(this);
+  leave_console();
+}
+
+void PipedStream::leave_console() {
+  if (console_ == nullptr) return;
+  console_->forget(this);
+  console_->sources.erase(id_);
+  console_ = nullptr;
 }
 
 void PipedStream::on_readable() {
@@ -136,8 +148,7 @@ void PipedStream::drain() {
 
 void PipedStream::mute() {
   drain();
-  if (console_ != nullptr) console_->forget(this);
-  console_ = nullptr;
+  leave_console();
   if (watch_) watch_->resume();
 }
 

@@ -40,11 +40,13 @@ class PipedStream {
  private:
   void on_readable();
   void close();
+  void leave_console();
   size_t read_once();
   void forward(std::string_view text);
   void flush_partial_line();
 
   ConsoleStream* console_;
+  PipeId id_;
   OutputObserver observer_;
   std::optional<os::ReadWatch> watch_;
   std::optional<TerminalLink> terminal_;
