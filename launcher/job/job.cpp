@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "launcher/job/rendezvous_probes.h"
 #include "launcher/job/slurm_ending.h"
 #include "launcher/job/stalled_start.h"
 #include "launcher/ranks/log_folder.h"
@@ -157,8 +158,10 @@ void Job::dispatch_after_signals(JobPolicy::Event event) {
 
 rdzv::Session& Job::session() {
   if (!session_) {
-    session_.emplace(services_.loop.io(), spec_->rendezvous,
-                     [this](rdzv::Notice notice) { dispatch_after_signals(std::move(notice)); });
+    session_.emplace(
+        services_.loop.io(), spec_->rendezvous,
+        [this](rdzv::Notice notice) { dispatch_after_signals(std::move(notice)); },
+        make_rendezvous_probes(*spec_));
   }
   return *session_;
 }

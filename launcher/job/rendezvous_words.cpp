@@ -74,6 +74,16 @@ constexpr Wording kWordings[] = {
      "etcd at {host} cannot be used ({parts})",
      kTimedOut,
      {"check that etcd is healthy at --rdzv-endpoint, and the TLS keys in --rdzv-conf"}},
+    {Topic::job_may_be_running,
+     "etcd has a job with this id that may still be running, though its coordinator at {host} "
+     "reaches neither etcd nor this node",
+     kTimedOut,
+     {"give this job another --rdzv-id",
+      "if that job's machines are certainly down, remove its keys: etcdctl del --prefix {word}"}},
+    {Topic::job_just_left,
+     "etcd has a different job with this id, whose nodes may be about to elect a coordinator",
+     kTimedOut,
+     {"give this job another --rdzv-id"}},
 
     {Topic::no_v3_gateway,
      "it does not serve the v3 API over HTTP, which needs etcd 3.4 or newer with "
@@ -110,6 +120,12 @@ constexpr Wording kWordings[] = {
     {Topic::store_full, "more than the store holds, which is {bytes}"},
     {Topic::not_a_number, "an addition to a key that holds no number"},
 
+    {Topic::store_refused_machine, "{host}, which is not a node of this job"},
+    {Topic::store_refused_user, "a process of user {count}, which is not this job's user"},
+    {Topic::store_refused_unknown,
+     "a client on this machine whose user could not be told, as it had hung up or came through "
+     "address translation"},
+
     {Topic::waiting_for_nodes, "waiting up to {limit} more: {parts}"},
     {Topic::waiting_for_coordinator, "waiting up to {limit} more for the coordinator: {parts}"},
     {Topic::waiting_for_ranks, "this node's ranks have ended; waiting for those on {hosts}"},
@@ -135,11 +151,19 @@ constexpr Wording kWordings[] = {
     {Topic::out_of_descriptors,
      "connections to port {port} have to wait: {detail}; each rank and node needs one, so raise "
      "`ulimit -n`, which is {count}"},
-    {Topic::store_refused_machine,
-     "the ranks' store turned away {host}, which is not a node of this job (DDPRUN_TOKEN is set)"},
+    {Topic::store_refused,
+     "the ranks' store turned away {parts}; if it is part of the job, set "
+     "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1 to use PyTorch's own store, which serves anyone"},
     {Topic::store_disconnected,
      "the ranks' store disconnected a client at {host} that sent {parts}; if that was a rank, set "
      "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1 to use PyTorch's own store"},
+    {Topic::nodes_held,
+     "no word from {hosts} for {span}; the job cannot do without a node, so it goes on for as long "
+     "as its ranks do"},
+    {Topic::coordinator_held,
+     "no word from the coordinator on {host} for {span}; the job cannot do without a node, so it "
+     "goes on for as long as its ranks do"},
+    {Topic::commands_differ, "the command on {hosts} differs from that on {peer}"},
 
     {Topic::gathering_timeout,
      "gave up after {span}: {parts}",
@@ -162,11 +186,6 @@ constexpr Wording kWordings[] = {
      "the job is down to {nodes} of the {count} it needs, with no restart left",
      kNodeLost,
      {"to wait for a replacement, raise --max-restarts"}},
-    {Topic::job_unconfirmed,
-     "none of the job's nodes reported to this spare, which cannot tell whether they are gone or "
-     "only cut off from it",
-     kNodeLost,
-     {"make sure that the job is not running, then start it again"}},
     {Topic::port_in_use, "port {port} is already in use", "port-in-use", {kOtherPort}},
     {Topic::cannot_listen, "cannot listen on port {port}: {detail}", kFailed, {kOtherPort}},
     {Topic::cannot_listen_at_all,
@@ -211,6 +230,21 @@ constexpr Wording kWordings[] = {
      "{parts} has a different DDPRUN_TOKEN from {peer}",
      kMismatch,
      {"set the same DDPRUN_TOKEN on every node"}},
+    {Topic::another_job,
+     "the job that {peer} coordinates is under way, and {host} has another {detail} than its nodes",
+     kMismatch,
+     {"give different jobs different ports, or under etcd different ids",
+      "to add a node with a command of its own, give all of the job's nodes the same --rdzv-id and "
+      "DDPRUN_TOKEN"}},
+    {Topic::another_step,
+     "the job that {peer} coordinates is a Slurm step, and {host} is not one of its tasks",
+     kMismatch,
+     {"give different jobs different ports",
+      "start all of a job's nodes, spares included, with one srun"}},
+    {Topic::command_never_ran,
+     "the job ended while this node was a spare, and no node ran this node's command",
+     kMismatch,
+     {"if this is a job of its own, give it another port or --rdzv-id"}},
 
     {Topic::coordinator_at, "the coordinator at {host}"},
     {Topic::launcher_at, "the launcher at {host}"},
@@ -239,15 +273,15 @@ std::string fill_in(std::string_view text, const Note& note) {
   const std::string ranks = note.node_ranks.empty() ? "" : "node " + format_ranks(note.node_ranks);
   const std::string aside = note.detail + hosts + ranks;  // a topic that uses it has one of them
   using fmt::arg;
-  return fmt::format(fmt::runtime(text), arg("host", note.host), arg("detail", note.detail),
-                     arg("peer", note.peer), arg("theirs", note.theirs), arg("ours", note.ours),
-                     arg("count", note.count), arg("are", note.count == 1 ? "is" : "are"),
-                     arg("bytes", format_bytes(note.count)),
-                     arg("nodes", counted(note.nodes, "node")), arg("port", note.port),
-                     arg("span", brief_seconds(note.span)), arg("limit", brief_seconds(note.limit)),
-                     arg("hosts", hosts), arg("node_ranks", ranks),
-                     arg("parts", fmt::to_string(fmt::join(parts, "; "))),
-                     arg("aside", aside.empty() ? "" : " (" + aside + ")"));
+  return fmt::format(
+      fmt::runtime(text), arg("host", note.host), arg("detail", note.detail),
+      arg("word", shell_word(note.detail)), arg("peer", note.peer), arg("theirs", note.theirs),
+      arg("ours", note.ours), arg("count", note.count), arg("are", note.count == 1 ? "is" : "are"),
+      arg("bytes", format_bytes(note.count)), arg("nodes", counted(note.nodes, "node")),
+      arg("port", note.port), arg("span", brief_seconds(note.span)),
+      arg("limit", brief_seconds(note.limit)), arg("hosts", hosts), arg("node_ranks", ranks),
+      arg("parts", fmt::to_string(fmt::join(parts, "; "))),
+      arg("aside", aside.empty() ? "" : " (" + aside + ")"));
 }
 
 }  // namespace
@@ -261,8 +295,9 @@ Finding finding_from(const rdzv::Problem& problem) {
   for (const Note& note : problem.evidence) finding.evidence.push_back(describe({note}));
   // What to do about a timeout depends on why the coordinator was out of reach.
   const bool by_reason = what.topic == Topic::coordinator_timeout && !what.parts.empty();
-  for (const std::string_view fix : wording_of(by_reason ? what.parts.front() : what).fixes) {
-    if (!fix.empty()) finding.fixes.push_back(fill_in(fix, what));
+  const Note& reason = by_reason ? what.parts.front() : what;
+  for (const std::string_view fix : wording_of(reason).fixes) {
+    if (!fix.empty()) finding.fixes.push_back(fill_in(fix, reason));
   }
   if (what.topic != Topic::port_in_use) return finding;
   if (const auto holder = os::find_listener(what.port)) {

@@ -1,6 +1,7 @@
 #include "launcher/spec/job_spec.h"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cctype>
@@ -12,6 +13,7 @@
 #include "supervisor/base/strings.h"
 #include "supervisor/base/text.h"
 #include "supervisor/diagnosis/model/cause_ids.h"
+#include "supervisor/os/files.h"
 #include "supervisor/os/signals.h"
 
 namespace ddprun {
@@ -131,18 +133,20 @@ void share_gpus_with_other_tasks(const SlurmStep& step, JobSpec& spec) {
 
 std::optional<UsageError> read_placement(const CommandLine& line, JobSpec& spec) {
   const auto nproc = line.text(Flag::nproc_per_node);
-  auto plan = plan_rendezvous({.nnodes = line.text(Flag::nnodes),
-                               .backend = line.text(Flag::rdzv_backend),
-                               .endpoint = line.text(Flag::rdzv_endpoint),
-                               .id = line.text(Flag::rdzv_id),
-                               .conf = line.text(Flag::rdzv_conf),
-                               .node_rank = line.integer(Flag::node_rank),
-                               .master_addr = line.text(Flag::master_addr),
-                               .master_port = line.integer(Flag::master_port),
-                               .local_addr = line.text(Flag::local_addr),
-                               .standalone = line.is_on(Flag::standalone),
-                               .nproc_given = nproc.has_value()},
-                              spec.environment, os::host_name());
+  auto plan = plan_rendezvous(
+      {.nnodes = line.text(Flag::nnodes),
+       .backend = line.text(Flag::rdzv_backend),
+       .endpoint = line.text(Flag::rdzv_endpoint),
+       .id = line.text(Flag::rdzv_id),
+       .conf = line.text(Flag::rdzv_conf),
+       .node_rank = line.integer(Flag::node_rank),
+       .master_addr = line.text(Flag::master_addr),
+       .master_port = line.integer(Flag::master_port),
+       .local_addr = line.text(Flag::local_addr),
+       .standalone = line.is_on(Flag::standalone),
+       .nproc_given = nproc.has_value()},
+      spec.environment, os::host_name(),
+      spec.environment.contains("SLURM_STEP_ID") ? read_slurm_ancestry() : SlurmAncestry{});
   if (!plan) return UsageError{printable(plan.error().message), 1};
   spec.local_ranks = plan->default_ranks.value_or(1);
   if (plan->gpu_step) share_gpus_with_other_tasks(*plan->gpu_step, spec);
@@ -157,6 +161,11 @@ std::optional<UsageError> read_placement(const CommandLine& line, JobSpec& spec)
   spec.findings.insert(spec.findings.end(), plan->findings.begin(), plan->findings.end());
   spec.rendezvous = std::move(plan->config);
   spec.rendezvous.ranks = spec.local_ranks;
+  std::vector<std::string> command = spec.entry.arguments;
+  command.insert(command.begin(), spec.entry.target);
+  const std::string folder = os::read_link("/proc/self/cwd").value_or("");
+  spec.rendezvous.command =
+      digest_command(command, fmt::format("{} {}", ::geteuid(), folder), spec.rendezvous);
   spec.rendezvous.role = line.text(Flag::role).value_or("default");
   if (spec.rendezvous.role.size() > rdzv::kMaxNameBytes)
     return line.bad_value(Flag::role, fmt::format("it may have {} bytes", rdzv::kMaxNameBytes));

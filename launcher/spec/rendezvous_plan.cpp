@@ -1,9 +1,12 @@
 #include "launcher/spec/rendezvous_plan.h"
 
 #include <algorithm>
+#include <boost/algorithm/string/join.hpp>
+#include <boost/algorithm/string/replace.hpp>
 #include <utility>
 
 #include "launcher/spec/rendezvous_options.h"
+#include "rendezvous/protocol/identity.h"
 #include "rendezvous/protocol/names.h"
 #include "supervisor/base/strings.h"
 #include "supervisor/base/text.h"
@@ -93,6 +96,7 @@ std::optional<Error> follow_slurm(const SlurmStep& step, const RendezvousFlags& 
   config.max_nodes = std::min(config.max_nodes, tasks);
   config.node_rank = flags.node_rank.value_or(step.task_index());
   config.is_host = config.node_rank == 0;
+  config.step_only = true;
   if (!flags.id) config.run_id = step.name;
   for (const uint16_t port : step.ports) config.endpoints.push_back({step.nodes.front(), port});
   if (flags.master_port)
@@ -198,7 +202,8 @@ std::optional<Error> check_plan(const rdzv::Config& config) {
 }  // namespace
 
 Result<RendezvousPlan> plan_rendezvous(const RendezvousFlags& flags, const Environment& environment,
-                                       const std::string& host_name) {
+                                       const std::string& host_name,
+                                       const SlurmAncestry& ancestry) {
   const auto range = parse_node_range(flags.nnodes.value_or("1"));
   if (!range) return range.error();
   const auto backend = parse_backend(flags.standalone ? "c10d" : flags.backend.value_or("static"));
@@ -219,7 +224,7 @@ Result<RendezvousPlan> plan_rendezvous(const RendezvousFlags& flags, const Envir
   if (const auto error = apply_rendezvous_conf(flags.conf.value_or(""), config)) return *error;
 
   std::optional<Error> error;
-  const bool in_step = in_slurm_step(environment);
+  const bool in_step = in_slurm_step(environment, ancestry);
   const auto step = in_step ? read_slurm_step(environment) : Error{};
   if (step) config.scheduler_step = step->name;
   if (in_step && slurm_decides(flags, config)) {
@@ -231,12 +236,30 @@ Result<RendezvousPlan> plan_rendezvous(const RendezvousFlags& flags, const Envir
   } else {
     if (step && !config.node_rank) config.node_rank = step->task_index();
     error = follow_flags(flags, plan);
+    // A smaller step is part of a job that takes one srun for each node, or nodes outside Slurm.
+    config.step_only = step && config.max_nodes > 1 && std::ssize(step->nodes) >= config.max_nodes;
   }
   if (!error) error = check_plan(config);
   if (error) return *error;
-  if (const auto nodes = slurm_nodes_without_step(environment))
-    notice_missing_srun(flags, *nodes, plan);
+  const auto job_nodes = to_integer(lookup(environment, "SLURM_JOB_NUM_NODES").value_or(""));
+  if (job_nodes && !in_step) notice_missing_srun(flags, *job_nodes, plan);
   return plan;
+}
+
+rdzv::Command digest_command(const std::vector<std::string>& line, const std::string& origin,
+                             const rdzv::Config& config) {
+  const std::string short_name = config.host_name.substr(0, config.host_name.find('.'));
+  const auto digest = [&](std::string text) {
+    const uint64_t exact = rdzv::stable_hash(text);
+    for (const std::string& name : {config.host_name, short_name, config.local_addr}) {
+      boost::replace_all(text, name, "");
+    }
+    return rdzv::Command::Digest{exact, rdzv::stable_hash(text)};
+  };
+  const std::string words = boost::join(line, std::string(1, '\0'));
+  return {.line = digest(words),
+          .mark = digest(words + '\0' + (rdzv::has_own_id(config) ? "" : origin)),
+          .program = ~rdzv::stable_hash(line.front())};
 }
 
 void fit_to_torch(RendezvousPlan& plan, int major, int minor) {

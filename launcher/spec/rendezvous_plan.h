@@ -37,7 +37,7 @@ struct NodeShare {
 };
 
 struct RendezvousPlan {
-  /// The caller fills in `max_restarts`, `role` and `ranks`.
+  /// The caller fills in `max_restarts`, `role`, `ranks` and `command`.
   rdzv::Config config;
   std::optional<int> default_ranks;  // what the scheduler implies when --nproc is not given
   std::optional<NodeShare> share;
@@ -47,7 +47,13 @@ struct RendezvousPlan {
 };
 
 Result<RendezvousPlan> plan_rendezvous(const RendezvousFlags& flags, const Environment& environment,
-                                       const std::string& host_name);
+                                       const std::string& host_name,
+                                       const SlurmAncestry& ancestry = {});
+
+/// `line` is the script or program and its arguments. `origin` names the user and the working
+/// folder.
+rdzv::Command digest_command(const std::vector<std::string>& line, const std::string& origin,
+                             const rdzv::Config& config);
 
 /// Serves the store as the torchrun of the ranks' torch would, since scripts depend on that. Sets
 /// `torch_1_store` and may turn `share_store` off. Skip it if the release is unknown.

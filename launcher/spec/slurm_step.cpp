@@ -1,6 +1,7 @@
 #include "launcher/spec/slurm_step.h"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <numeric>
@@ -9,6 +10,8 @@
 #include "rendezvous/protocol/names.h"
 #include "supervisor/base/strings.h"
 #include "supervisor/base/text.h"
+#include "supervisor/os/files.h"
+#include "supervisor/os/processes.h"
 
 namespace ddprun {
 namespace {
@@ -147,11 +150,32 @@ int SlurmStep::task_index() const {
   return std::accumulate(tasks.begin(), tasks.begin() + node_index, local_task);
 }
 
-bool in_slurm_step(const Environment& environment) {
+SlurmAncestry read_slurm_ancestry() {
+  const auto self = os::read_process(::getpid()).value_or(os::ProcessInfo{});
+  os::ProcessInfo task = self;
+  auto parent = os::read_process(task.parent);
+  for (; parent && parent->name != "slurmstepd"; parent = os::read_process(task.parent)) {
+    task = *parent;
+  }
+  if (!parent) {  // hidden by a container, or left behind by tmux
+    const std::string cgroups = os::read_file("/proc/self/cgroup").value_or("");
+    return {contains(cgroups, "/step_batch"), self.has_terminal};
+  }
+  // Its title is like "slurmstepd: [12.batch]". Only a shell that someone types in gives each
+  // command a process group of its own.
+  return {contains_any(os::read_command_line(parent->pid), {".batch", ".extern", ".interactive"}),
+          task.has_terminal && self.group != task.group};
+}
+
+bool in_slurm_step(const Environment& environment, const SlurmAncestry& ancestry) {
   const auto step = to_integer<uint32_t>(slurm_variable(environment, "STEP_ID"));
+  const auto list = lookup(environment, "SLURM_STEP_NODELIST");
+  if (!step || *step >= kFirstSpecialStep || !list || ancestry.in_special_step) return false;
   // Under --pty only the first task has the user's shell, so no other will run ddprun.
-  return step && *step < kFirstSpecialStep && environment.contains("SLURM_STEP_NODELIST") &&
-         !environment.contains("SLURM_PTY_PORT");
+  if (environment.contains("SLURM_PTY_PORT") && ancestry.typed_at_terminal) return false;
+  const auto node = lookup(environment, "SLURMD_NODENAME");
+  const auto nodes = expand_host_list(*list);
+  return !node || !nodes || std::ranges::count(*nodes, *node) > 0;
 }
 
 Result<SlurmStep> read_slurm_step(const Environment& environment) {
@@ -176,11 +200,6 @@ Result<SlurmStep> read_slurm_step(const Environment& environment) {
   step.ports = step_ports(environment, step.name);
   read_step_gpus(environment, step);
   return step;
-}
-
-std::optional<int> slurm_nodes_without_step(const Environment& environment) {
-  if (in_slurm_step(environment)) return std::nullopt;
-  return to_integer(slurm_variable(environment, "JOB_NUM_NODES"));
 }
 
 }  // namespace ddprun

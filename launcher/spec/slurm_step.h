@@ -37,11 +37,16 @@ struct SlurmStep {
   int task_index() const;
 };
 
-/// False in a batch script, in the shell of salloc or `srun --pty`, and outside Slurm.
-bool in_slurm_step(const Environment& environment);
-Result<SlurmStep> read_slurm_step(const Environment& environment);
+/// How this process came to run. The variables cannot tell, since sbatch and srun pass on those of
+/// the step in which they were called.
+struct SlurmAncestry {
+  bool in_special_step = false;  // a batch script, an ssh session or salloc's shell
+  bool typed_at_terminal = false;
+};
+SlurmAncestry read_slurm_ancestry();
 
-/// The job's nodes, if this process is inside a job but was not started by srun.
-std::optional<int> slurm_nodes_without_step(const Environment& environment);
+/// False in a batch script, in the shell of salloc or `srun --pty`, and outside Slurm.
+bool in_slurm_step(const Environment& environment, const SlurmAncestry& ancestry);
+Result<SlurmStep> read_slurm_step(const Environment& environment);
 
 }  // namespace ddprun

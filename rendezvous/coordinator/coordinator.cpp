@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "rendezvous/protocol/names.h"
@@ -65,6 +66,7 @@ void Coordinator::resume(const Takeover& takeover) {
   if (record.ended()) return;  // an earlier job with the same id
   job_ = record.job;
   restarts_ = record.restarts;
+  commands_ = record.commands;
   spares_due_ = now_ + kSparesWait;
   next_liveness_check_ = now_;
   if (record.round_over) {
@@ -74,7 +76,6 @@ void Coordinator::resume(const Takeover& takeover) {
     phase_ = Phase::running;
     stop_ = Stop{.why = Stop::Why::node_lost};
     unfinished_ = record.roster.size();
-    unconfirmed_ = true;
   }
   for (const auto& [id, host] : record.roster) {
     const bool dead = id == takeover.dead_predecessor;
@@ -85,7 +86,6 @@ void Coordinator::resume(const Takeover& takeover) {
     if (!record.round_over) {
       node.slot = slots_.size();
       slots_.push_back({.node = id, .host = host});
-      if (dead) unconfirmed_ = false;
     }
     count(nodes_[id] = std::move(node), +1);
   }
@@ -98,7 +98,7 @@ std::vector<Coordinator::Effect> Coordinator::step(Event event, Instant now) {
   now_ = now;
   std::visit(Overloaded{
                  [&](Received& e) { receive(e.link, std::move(e.message)); },
-                 [&](Closed& e) { unlink(e.link); },
+                 [&](Closed& e) { unlink(e); },
                  [&](Decide& e) { decide(std::move(e)); },
                  [&](Saved& e) {
                    if (e.serial != save_serial_) return;
@@ -106,7 +106,7 @@ std::vector<Coordinator::Effect> Coordinator::step(Event event, Instant now) {
                    if (phase_ == Phase::deciding) announce_decision();
                  },
                  [&](Stranger& e) {
-                   note_stranger(e.why, e.run_id == config_.run_id && e.run_id != "none");
+                   note_stranger(e.why, e.run_id == config_.run_id && has_own_id(config_));
                  },
                  [&](msg::Abort& e) { end_with(std::move(e)); },
                  [](Tick&) {},
@@ -148,7 +148,11 @@ void Coordinator::receive(LinkId link, Message message) {
                  [&](msg::Finish& m) { finish_slot(node, std::move(m)); },
                  [&](msg::Stalled& m) { relay_stall(m); },
                  [&](msg::Line& m) { say(std::move(m.note)); },
-                 [&](msg::Pong&) { reject_contenders(node); },
+                 [&](msg::Stuck& m) { ranks_stuck_ = ranks_stuck_ || open_slot(node, m.round); },
+                 [&](msg::Pong& m) {
+                   if (m.round == round_ && !m.holding && !holding_) node.may_be_holding = false;
+                   reject_contenders(node);
+                 },
                  [](auto&) {},
              },
              message);
@@ -156,6 +160,7 @@ void Coordinator::receive(LinkId link, Message message) {
 
 void Coordinator::tick() {
   if (now_ >= spares_due_) spares_due_ = kNever;
+  if (phase_ == Phase::running) consider_holding();
   if (now_ >= std::min(next_heartbeat_, next_liveness_check_)) check_liveness();
   report_silences();
   if (phase_ == Phase::running) consider_round();
@@ -199,13 +204,24 @@ void Coordinator::end_with(Message final_message) {
   next_remark_ = phase_deadline_ = last_call_ = grow_at_ = kNever;
   final_message_ = std::move(final_message);
   Send send{.message = *final_message_};
+  Send unserved{.message = msg::Abort{{{Topic::command_never_ran}}}};
   const bool lingers = std::holds_alternative<msg::Refusal>(*final_message_) && !under_way_;
   for (const auto& [id, node] : nodes_) {
-    if (node.link && !(lingers && id == self_)) send.links.push_back(*node.link);
+    if (!node.link || (lingers && id == self_)) continue;
+    (has_run_its_command(node) ? send : unserved).links.push_back(*node.link);
   }
-  for (const auto& [link, hello] : std::exchange(contenders_, {})) send.links.push_back(link);
+  for (const auto& [link, hello] : std::exchange(contenders_, {})) {
+    (has_run_its_command({hello}) ? send : unserved).links.push_back(link);
+  }
   effects_.emplace_back(std::move(send));
+  effects_.emplace_back(std::move(unserved));
   if (lingers) phase_deadline_ = now_ + kRefusalLinger;
+}
+
+/// A spare shares the job's verdict, which may be success, only if that is about its command too.
+bool Coordinator::has_run_its_command(const Node& node) const {
+  return !std::holds_alternative<msg::RoundOver>(*final_message_) || node.survivor ||
+         commands_.has_run(node.hello.command);
 }
 
 /// Our own launcher exits when it hears of a refusal, so it hears last: otherwise nodes that are
@@ -235,7 +251,8 @@ void Coordinator::greet(LinkId link, msg::Hello hello) {
   const auto hang_up = [&] { effects_.emplace_back(HangUp{link}); };
   if (hello.id == self_ && link != kOwnLink) return hang_up();
   const bool known = nodes_.contains(hello.id);
-  const auto problem = find_mismatch(config_, hello);
+  auto problem = find_other_job(hello);
+  if (!problem) problem = find_mismatch(config_, hello);
   if (phase_ == Phase::ended) {
     // Anyone else is early for the next job on this port, and tries again.
     const bool late = phase_deadline_ != kNever && hello.job == 0;
@@ -258,14 +275,49 @@ void Coordinator::greet(LinkId link, msg::Hello hello) {
                       .node_ranks = {hello.node_rank}}};
       effects_.emplace_back(Send{{link}, std::move(line)});
       contenders_[link] = std::move(hello);
-      return send(node, msg::Ping{});
+      return send(node, msg::Ping{holding_});
     }
   }
   admit(link, std::move(hello));
 }
 
+/// Nodes may run what they like in the first round. From then on, their commands identify the job.
+std::optional<Note> Coordinator::find_other_job(const msg::Hello& hello) const {
+  const bool same_step = hello.scheduler_step == config_.scheduler_step;
+  if (config_.step_only && !same_step)
+    return Note{.topic = Topic::another_step, .host = hello.host, .peer = config_.host_name};
+  const bool vouched_for = hello.id == self_ || hello.job != 0 ||
+                           (same_step && !hello.scheduler_step.empty()) ||
+                           (has_own_id(config_) && !config_.token.empty());
+  const auto known = nodes_.find(hello.id);
+  const bool has_run = known != nodes_.end() && (known->second.slot || known->second.survivor);
+  if (!under_way_ || vouched_for || has_run || hello.run_id != config_.run_id ||
+      commands_.recognises(hello.command))
+    return std::nullopt;
+  const bool same_command = commands_.has_run(hello.command);
+  return Note{Topic::another_job, hello.host, same_command ? "user or working folder" : "command",
+              config_.host_name};
+}
+
+/// Sends away those that came in time for the first round, got no slot, and are of another job.
+void Coordinator::set_under_way() {
+  under_way_ = true;
+  std::vector<NodeId> strangers;
+  for (auto& [id, node] : nodes_) {
+    const auto why = node.inherited ? std::nullopt : find_other_job(node.hello);
+    if (!why) continue;
+    send(node, msg::Abort{{*why}});
+    note_stranger(*why, false);
+    edit(node, [&node = node] { node.leaving = true; });
+    strangers.push_back(id);
+  }
+  for (const NodeId id : strangers) drop(id, {});
+  broadcast(welcome());
+}
+
 void Coordinator::answer_probe(LinkId link, const msg::Hello& hello) {
-  const bool same_job = hello.run_id == config_.run_id && !under_way_ && phase_ != Phase::ended;
+  const bool same_job = hello.run_id == config_.run_id && !find_other_job(hello) && !under_way_ &&
+                        phase_ != Phase::ended;
   if (hello.id != self_ && same_job && config_.backend == Backend::fixed) {
     return turn_away(link, hello, node_rank_taken(config_.host_name, hello));
   }
@@ -285,9 +337,10 @@ void Coordinator::admit(LinkId link, msg::Hello hello) {
   node.link = link;
   node.heard = now_;
   node.lost_at = kNever;
+  node.timed_out = false;
   links_[link] = node.hello.id;
   if (std::exchange(node.inherited, false)) {
-    unconfirmed_ = false;
+    stranded_ = stranded_ || (node.slot && node.hello.holding);
     if (!node.hello.in_round || node.hello.round != round_) {
       // Our predecessor's last message reached it, or its order to start did not.
       if (node.slot) vacate(slots_[*node.slot]);
@@ -301,8 +354,9 @@ void Coordinator::admit(LinkId link, msg::Hello hello) {
   if (link != kOwnLink && next_heartbeat_ == kNever) {
     next_heartbeat_ = now_ + config_.timeouts.heartbeat;
   }
-  if (node.hello.job == job_ && !std::exchange(under_way_, true)) {
-    broadcast(welcome());
+  if (node.hello.round > 0) commands_.add_run(node.hello.command);
+  if (node.hello.job == job_ && !under_way_) {
+    set_under_way();
   } else {
     send(node, welcome());
   }
@@ -317,11 +371,14 @@ msg::Welcome Coordinator::welcome() const {
 
 /// Repeats what the node may have missed while it had no connection.
 void Coordinator::catch_up(Node& node) {
-  if (phase_ == Phase::ended) return send(node, *final_message_);
+  if (phase_ == Phase::ended) {
+    return send(node, has_run_its_command(node) ? *final_message_
+                                                : msg::Abort{{{Topic::command_never_ran}}});
+  }
   if (node.slot && phase_ == Phase::opening && *node.slot == 0) send(node, store_order());
   if (node.slot && in_round()) {
     if (node.hello.round < round_) {
-      send(node, msg::Start{round_, {slots_[*node.slot].assignment, facts_}});
+      send(node, msg::Start{round_, {slots_[*node.slot].assignment, facts_}, holding_});
     }
     if (stop_) send(node, msg::Halt{round_, *stop_});
   } else if (node.hello.in_round && node.survivor && node.hello.round == decision_.round) {
@@ -334,8 +391,7 @@ void Coordinator::catch_up(Node& node) {
 void Coordinator::turn_away(LinkId link, const msg::Hello& hello, const Note& why) {
   effects_.emplace_back(Send{{link}, msg::Abort{{why}}});
   effects_.emplace_back(HangUp{link});
-  // "none" is the default id, which strangers share.
-  const bool same_id = hello.run_id == config_.run_id && hello.run_id != "none";
+  const bool same_id = hello.run_id == config_.run_id && has_own_id(config_) && !config_.step_only;
   const bool same_step =
       !hello.scheduler_step.empty() && hello.scheduler_step == config_.scheduler_step;
   note_stranger(why, same_id || same_step);
@@ -369,13 +425,14 @@ void Coordinator::reject_contenders(const Node& node) {
   }
 }
 
-void Coordinator::unlink(LinkId link) {
-  contenders_.erase(link);
-  const auto found = links_.find(link);
+void Coordinator::unlink(const Closed& closed) {
+  contenders_.erase(closed.link);
+  const auto found = links_.find(closed.link);
   if (found == links_.end()) return;
   Node& node = nodes_.at(found->second);
   links_.erase(found);
   edit(node, [&] { node.link.reset(); });
+  node.timed_out = closed.timed_out;
   node.lost_at = now_ + config_.timeouts.reconnect;
   next_liveness_check_ = std::min(next_liveness_check_, node.lost_at);
 }
@@ -426,19 +483,41 @@ void Coordinator::drop(NodeId id, const Note& how) {
   for (auto& [link, hello] : contenders) greet(link, std::move(hello));
 }
 
+/// Whether the round is still worth keeping for the sake of nodes that are out of sight.
+bool Coordinator::ranks_in_sight_go_on() {
+  if (!holding_ || phase_ != Phase::running || stop_) return false;
+  size_t running = 0;
+  size_t hung = 0;
+  for (const Slot& slot : slots_) {
+    if (slot.done || nodes_.at(slot.node).warned) continue;
+    ++running;
+    hung += slot.silent ? 1 : 0;
+  }
+  idle_since_ = running > 0 ? kNever : std::min(idle_since_, now_);
+  return running > 0 ? hung < running : now_ < idle_since_ + config_.timeouts.idle_limit();
+}
+
 void Coordinator::check_liveness() {
   const Timeouts& timeouts = config_.timeouts;
-  Send ping{.message = msg::Ping{}};
+  const bool go_on = ranks_in_sight_go_on();
+  std::set<int> contended;  // node ranks for which a replacement is waiting
+  std::vector<std::string> unheard;
+  Send ping;
+  for (const auto& [link, hello] : contenders_) contended.insert(hello.node_rank);
   std::vector<NodeId> lost;
   Instant next = kNever;
   for (auto& [id, node] : nodes_) {
     if (node.link == kOwnLink) continue;
     const Instant lost_at = node.link ? node.heard + timeouts.silence_limit : node.lost_at;
-    if (now_ >= lost_at) {
+    const bool held = go_on && (node.link || node.timed_out) && node.slot &&
+                      !contended.contains(node.hello.node_rank);
+    if (now_ >= lost_at && !held) {
       lost.push_back(id);
       continue;
     }
-    next = std::min(next, lost_at);
+    const bool for_long = held && now_ >= node.heard + timeouts.idle_limit();
+    if (for_long && unheard.size() < kMostLossesNamed) unheard.push_back(node.hello.seen_from);
+    next = std::min(next, now_ < lost_at ? lost_at : now_ + timeouts.heartbeat);
     if (!node.link) continue;
     ping.links.push_back(*node.link);
     if (node.warned) continue;
@@ -448,14 +527,19 @@ void Coordinator::check_liveness() {
   }
   next_liveness_check_ = std::max(next, now_ + kLivenessGranularity);
   if (now_ >= next_heartbeat_) {
-    next_heartbeat_ = ping.links.empty() ? kNever : now_ + timeouts.heartbeat;
+    next_heartbeat_ = next == kNever ? kNever : now_ + timeouts.heartbeat;
+    if (!unheard.empty()) ping.links.push_back(kOwnLink);
+    ping.message = msg::Ping{holding_, std::move(unheard)};
     effects_.emplace_back(std::move(ping));
   }
   for (const NodeId id : lost) {
     const Node& node = nodes_.at(id);
     Note how{.topic = Topic::disconnected, .limit = timeouts.reconnect};
     if (node.inherited) how = {Topic::unreported};
-    if (node.link) how = {.topic = Topic::silent, .limit = timeouts.silence_limit};
+    if (node.link || node.timed_out) {
+      how = {.topic = Topic::silent, .limit = now_ - node.heard};
+      stranded_ = stranded_ || (node.may_be_holding && open_slot(node, round_) != nullptr);
+    }
     send(node, msg::Dropped{how});
     drop(id, how);
   }
@@ -469,7 +553,9 @@ void Coordinator::report_silences() {
   if (now_ < silences_reported_ + timeouts.heartbeat) return;
   silences_reported_ = now_;
   if (!gone_quiet_.empty()) {
-    Note quiet = note_of_hosts(Topic::nodes_quiet, std::exchange(gone_quiet_, {}));
+    Note quiet =
+        note_of_hosts(holding_ && in_round() && !stop_ ? Topic::nodes_held : Topic::nodes_quiet,
+                      std::exchange(gone_quiet_, {}));
     quiet.span = timeouts.silence_warning;
     quiet.limit = timeouts.silence_limit;
     say(std::move(quiet));

@@ -25,6 +25,9 @@ inline constexpr LinkId kOwnLink = 0;
 /// reason to stop is sent to all, and the phase lasts until every slot has a result or has lost
 /// its node. Nodes without a slot are spares.
 ///
+/// A node that is silent is given up, unless the job could not go on without it. Then the round is
+/// `holding_`: ending it would gain nothing, so it lasts for as long as the ranks in sight go on.
+///
 /// A coordinator that takes over resumes from the record, with every node disconnected. It does
 /// not know who was told to start, so it stops that round.
 class Coordinator {
@@ -35,6 +38,7 @@ class Coordinator {
   };
   struct Closed {
     LinkId link = 0;
+    bool timed_out = false;  // so it says nothing about the launcher at the other end
   };
   struct Decide {
     std::string payload;
@@ -87,9 +91,11 @@ class Coordinator {
     msg::Hello hello;
     std::optional<LinkId> link;
     Instant heard{};
-    Instant lost_at = kNever;  // while it has no link
-    bool warned = false;       // of its silence
-    bool inherited = false;    // known only from the record
+    Instant lost_at = kNever;     // while it has no link
+    bool warned = false;          // of its silence
+    bool timed_out = false;       // its link did
+    bool may_be_holding = false;  // its ranks may go on without word from us
+    bool inherited = false;       // known only from the record
     uint64_t arrival = 0;
     bool ready = false;
     std::string facts;
@@ -130,15 +136,19 @@ class Coordinator {
   bool in_round() const { return phase_ >= Phase::running && phase_ <= Phase::deciding; }
   void greet(LinkId link, msg::Hello hello);
   void answer_probe(LinkId link, const msg::Hello& hello);
+  std::optional<Note> find_other_job(const msg::Hello& hello) const;
+  void set_under_way();
+  bool has_run_its_command(const Node& node) const;
   void admit(LinkId link, msg::Hello hello);
   void catch_up(Node& node);
   void turn_away(LinkId link, const msg::Hello& hello, const Note& why);
   void note_stranger(const Note& why, bool certainly_ours);
   std::map<LinkId, msg::Hello> take_contenders(const Node& node);
   void reject_contenders(const Node& node);
-  void unlink(LinkId link);
+  void unlink(const Closed& closed);
   void drop(NodeId id, const Note& how);
   void on_node_leaving(Node& node);
+  bool ranks_in_sight_go_on();
   void check_liveness();
   void report_silences();
   void extend_deadlines(Duration lateness);
@@ -157,6 +167,7 @@ class Coordinator {
   void consider_starting();
   bool charge_restart();
   void fill_slots();
+  void note_first_commands();
   void clear_slots();
   void open_store();
   msg::OpenStore store_order() const;
@@ -169,6 +180,8 @@ class Coordinator {
   void tell_running_nodes(const Stop& stop);
   void finish_slot(Node& node, msg::Finish finish);
   void vacate(Slot& slot);
+  bool could_recover() const;
+  void consider_holding();
   void consider_round();
   void settle();
   void decide(Decide decision);
@@ -208,7 +221,12 @@ class Coordinator {
   size_t silent_ = 0;
   std::optional<Stop> stop_;
   bool stall_relayed_ = false;
-  bool unconfirmed_ = false;  // an inherited round, which may still be running out of our sight
+  bool holding_ = false;
+  bool ranks_stuck_ = false;
+  bool stranded_ = false;        // ranks of this round may be running out of our sight
+  Instant idle_since_ = kNever;  // every node in sight has finished
+  JobCommands commands_;
+  std::vector<std::string> other_commands_;  // hosts, until it has been said
   msg::RoundOver decision_;
   std::optional<Message> final_message_;
 

@@ -16,6 +16,7 @@ constexpr Duration kFirstRemark = std::chrono::seconds(5);
 constexpr Duration kGrowthDelay = std::chrono::seconds(2);
 // A job must be able to end while etcd is down.
 constexpr Duration kSavePatience = std::chrono::seconds(5);
+constexpr size_t kMostDigestsSaved = 16384;  // etcd takes 1.5 MiB in a request
 constexpr Duration kRemarkWhileStopping = std::chrono::seconds(45);
 constexpr Duration kRemarkAfterSuccess = std::chrono::minutes(1);
 
@@ -103,12 +104,26 @@ void Coordinator::fill_slots() {
     slots_.push_back({.node = node->hello.id, .host = node->hello.host});
   }
   ++round_;
-  if (!under_way_) restarts_ = 0;  // an inherited count was an earlier job's
+  if (!under_way_) {
+    // Whatever was inherited was an earlier job's.
+    job_ = self_;
+    restarts_ = 0;
+    note_first_commands();
+  }
   last_call_ = kNever;
   // Nodes that came at the last moment still get the time to start.
   phase_deadline_ = std::max(phase_deadline_, now_ + config_.timeouts.silence_limit);
   phase_ = Phase::saving;
   durable() ? save(false) : open_store();
+}
+
+void Coordinator::note_first_commands() {
+  std::vector<const Command*> commands;
+  for (const Slot& slot : slots_) commands.push_back(&nodes_.at(slot.node).hello.command);
+  other_commands_.clear();
+  for (const size_t index : commands_.set_first_round(commands, has_own_id(config_))) {
+    other_commands_.push_back(slots_[index].host);
+  }
 }
 
 void Coordinator::clear_slots() {
@@ -124,7 +139,6 @@ void Coordinator::open_store() {
 
 msg::OpenStore Coordinator::store_order() const {
   msg::OpenStore order{.round = round_};
-  if (config_.token.empty()) return order;
   for (const Slot& slot : slots_) {
     for (std::string& address : addresses_of(nodes_.at(slot.node).hello)) {
       order.addresses.push_back(std::move(address));
@@ -141,7 +155,16 @@ void Coordinator::start_round(const msg::StoreOpened& store) {
   stall_relayed_ = restart_charged_ = false;
   recent_losses_.clear();
   facts_.clear();
-  if (!std::exchange(under_way_, true)) broadcast(welcome());
+  for (const Slot& slot : slots_) commands_.add_run(nodes_.at(slot.node).hello.command);
+  if (!under_way_) set_under_way();
+  ranks_stuck_ = stranded_ = false;
+  idle_since_ = kNever;
+  holding_ = !could_recover();
+  if (!other_commands_.empty()) {
+    Note note = note_of_hosts(Topic::commands_differ, std::exchange(other_commands_, {}));
+    note.peer = slots_.front().host;
+    send(nodes_.at(slots_.front().node), msg::Line{std::move(note)});
+  }
 
   std::vector<const msg::Hello*> members;
   for (const Slot& slot : slots_) {
@@ -163,8 +186,10 @@ void Coordinator::start_round(const msg::StoreOpened& store) {
     assignment.restart_count = restarts_;
     assignment.master_port = store.port;
     assignment.launcher_serves_store = store.shared;
+    assignment.store_pass = store.pass;
     node.hello.in_round = true;
-    send(node, msg::Start{round_, {assignment, facts_}});
+    node.may_be_holding = holding_;
+    send(node, msg::Start{round_, {assignment, facts_}, holding_});
   }
 }
 
@@ -213,6 +238,7 @@ void Coordinator::halt(Stop stop) {
   stop_ = std::move(stop);
   grow_at_ = kNever;
   next_remark_ = now_ + kRemarkWhileStopping;
+  if (holding_ && next_heartbeat_ != kNever) next_liveness_check_ = now_;  // nobody is held now
   tell_running_nodes(*stop_);
 }
 
@@ -244,6 +270,18 @@ void Coordinator::vacate(Slot& slot) {
   if (std::exchange(slot.silent, false)) --silent_;
 }
 
+/// From the loss of one node.
+bool Coordinator::could_recover() const {
+  return tally_.staying > config_.min_nodes || restarts_ < config_.max_restarts;
+}
+
+void Coordinator::consider_holding() {
+  // With etcd, a node that has once been released may start a new round behind our back.
+  const bool holding = !could_recover() && !ranks_stuck_ && (holding_ || !durable());
+  if (stop_ || std::exchange(holding_, holding) == holding) return;
+  if (next_heartbeat_ != kNever) next_heartbeat_ = now_;  // which carries the news
+}
+
 void Coordinator::consider_round() {
   if (unfinished_ == 0 && spares_due_ == kNever) return settle();
   if (stop_) return;
@@ -267,11 +305,9 @@ void Coordinator::settle() {
   next_remark_ = grow_at_ = kNever;
   if (!under_way_) {
     // The record was left by an earlier job with the same id.
-    unconfirmed_ = false;
     for (auto& [id, node] : nodes_) node.slot.reset();
     return begin_gathering();
   }
-  if (unconfirmed_) return fail_job({Topic::job_unconfirmed});
   phase_ = Phase::judging;
   const bool succeeded = std::ranges::all_of(slots_, is_success, &Slot::result);
   Judge judge;
@@ -304,7 +340,9 @@ void Coordinator::decide(Decide decision) {
   const bool coordinator_stays = durable() || !nodes_.at(self_).leaving;
 
   auto next = Decided::Next::resize;
-  if (succeeded || !decision.may_restart || !coordinator_stays || tally_.staying == 0) {
+  // With etcd there is never a second world beside ranks that may still be running.
+  const bool may_restart = decision.may_restart && !(stranded_ && durable());
+  if (succeeded || !may_restart || !coordinator_stays || tally_.staying == 0) {
     next = Decided::Next::end;
   } else if (ranks_at_fault || shortage) {
     next = restarts_ < config_.max_restarts ? Decided::Next::restart : Decided::Next::end;
@@ -331,6 +369,10 @@ void Coordinator::announce_decision() {
 void Coordinator::save(bool round_over) {
   JobRecord record{.job = job_, .round = round_, .restarts = restarts_, .round_over = round_over};
   if (round_over) record.decided = decision_.decided;
+  record.commands = commands_;
+  for (std::set<uint64_t>* digests : {&record.commands.marks, &record.commands.ran}) {
+    while (digests->size() > kMostDigestsSaved) digests->erase(digests->begin());
+  }
   for (const Slot& slot : slots_) {
     const bool stays = !slot.loss && !(slot.result && slot.result->leaving);
     if (stays && !record.ended()) record.roster.push_back({slot.node, slot.host});

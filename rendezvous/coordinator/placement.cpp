@@ -17,7 +17,6 @@ bool is_external(const std::string& address) { return !address.empty() && !is_lo
 /// `fallback` is one at which some node has reached the coordinator.
 std::string store_address(const msg::Hello& store_node, const msg::Hello& client,
                           const std::string& fallback) {
-  if (store_node.backend == Backend::fixed) return "";
   if (!store_node.local_addr.empty()) return store_node.local_addr;
   if (is_external(store_node.own_address)) return store_node.own_address;
   // The store is on the coordinator's machine.
@@ -42,16 +41,19 @@ std::vector<Assignment> assign_ranks(const std::vector<const msg::Hello*>& nodes
   for (const msg::Hello* node : nodes) {
     if (is_external(node->reached_at)) fallback = node->reached_at;
   }
+  const bool given_address = nodes.front()->backend == Backend::fixed &&
+                             std::ranges::none_of(nodes, &msg::Hello::endpoint_is_no_host);
   std::vector<Assignment> assignments;
   std::unordered_map<std::string, int> role_sizes;
   int world_size = 0;
   for (const msg::Hello* node : nodes) {
     int& role_size = role_sizes[node->role];
-    assignments.push_back({.node_rank = static_cast<int>(assignments.size()),
-                           .node_count = static_cast<int>(nodes.size()),
-                           .first_rank = world_size,
-                           .first_role_rank = role_size,
-                           .master_addr = store_address(*nodes.front(), *node, fallback)});
+    assignments.push_back(
+        {.node_rank = static_cast<int>(assignments.size()),
+         .node_count = static_cast<int>(nodes.size()),
+         .first_rank = world_size,
+         .first_role_rank = role_size,
+         .master_addr = given_address ? "" : store_address(*nodes.front(), *node, fallback)});
     world_size += node->ranks;
     role_size += node->ranks;
   }
@@ -65,7 +67,7 @@ std::vector<Assignment> assign_ranks(const std::vector<const msg::Hello*>& nodes
 std::vector<std::string> addresses_of(const msg::Hello& node) {
   std::vector<std::string> addresses = node.interfaces;
   addresses.insert(addresses.end(), {node.own_address, node.seen_from});
-  std::erase(addresses, "");
+  std::erase_if(addresses, [](const std::string& host) { return !is_external(host); });
   std::ranges::sort(addresses);
   addresses.erase(std::unique(addresses.begin(), addresses.end()), addresses.end());
   return addresses;

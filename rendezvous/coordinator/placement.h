@@ -13,10 +13,11 @@ namespace ddprun::rdzv {
 bool comes_before(const msg::Hello& left, const msg::Hello& right);
 
 /// For nodes in order: everything but the restart count and the store's port. Under static
-/// rendezvous the address stays empty, as each node uses the one it was given.
+/// rendezvous the address stays empty, as each node uses the one it was given, unless that is no
+/// host name.
 std::vector<Assignment> assign_ranks(const std::vector<const msg::Hello*>& nodes);
 
-/// Every address from which the node's ranks might connect.
+/// Every address but loopback from which the node's ranks might connect.
 std::vector<std::string> addresses_of(const msg::Hello& node);
 
 /// Counts a node in. The number of groups, and of names in each, is bounded.

@@ -28,6 +28,9 @@ Member::Member(Config config, NodeId id, std::vector<std::string> interfaces, In
       outage_since_(now),
       redial_at_(now),
       next_remark_(now + kFirstOutageRemark) {
+  std::erase_if(interfaces_, [](const std::string& host) {
+    return is_loopback(host) || host.starts_with("fe80:");
+  });
   if (interfaces_.size() > kMaxInterfaces) interfaces_.resize(kMaxInterfaces);
   if (!config_.endpoints.empty()) outage_.host = to_text(config_.endpoints.front());
 }
@@ -37,18 +40,21 @@ msg::Hello Member::hello() const {
           .job = job_,
           .round = round_,
           .in_round = in_round_,
+          .holding = holding_ && in_round_,
           .run_id = config_.run_id,
           .backend = config_.backend,
           .min_nodes = config_.min_nodes,
           .max_nodes = config_.max_nodes,
           .scheduler_step = config_.scheduler_step,
+          .command = config_.command,
           .node_rank = config_.node_rank.value_or(-1),
           .host = config_.host_name,
           .role = config_.role,
           .ranks = config_.ranks,
           .local_addr = config_.local_addr,
           .own_address = own_address_,
-          .interfaces = interfaces_};
+          .interfaces = interfaces_,
+          .endpoint_is_no_host = endpoint_is_no_host_};
 }
 
 std::vector<Member::Effect> Member::step(Event event, Instant now) {
@@ -57,6 +63,7 @@ std::vector<Member::Effect> Member::step(Event event, Instant now) {
     const Duration lateness = now - now_;
     heard_ += lateness;
     outage_since_ += lateness;
+    finished_at_ += lateness;
     next_remark_ += lateness;
   }
   now_ = now;
@@ -85,6 +92,11 @@ std::vector<Member::Effect> Member::step(Event event, Instant now) {
                    link_ == LinkState::up ? send(std::move(e)) : notify(Say{std::move(e.note)});
                  },
                  [&](msg::Stalled& e) { report_stall(std::move(e.clients)); },
+                 [&](msg::Stuck&) {
+                   if (!running) return;
+                   stuck_ = true;
+                   send(msg::Stuck{round_});
+                 },
                  [&](msg::StoreOpened& e) { send(*(store_ = std::move(e))); },
                  [&](Linked& e) { on_linked(std::move(e)); },
                  [&](Outage& e) { on_outage(std::move(e)); },
@@ -109,6 +121,7 @@ void Member::join(const std::string& facts) {
 void Member::finish(msg::Finish finish) {
   if (stage_ != Stage::running) return;
   stage_ = Stage::finished;
+  finished_at_ = now_;
   finish.round = round_;
   finish.stopped = stopping_;
   send(*(result_ = std::move(finish)));
@@ -131,7 +144,12 @@ void Member::receive(Message message) {
   }
   std::visit(Overloaded{
                  [&](msg::Welcome& m) { on_welcome(m); },
-                 [&](msg::Ping&) { send(msg::Pong{}); },
+                 [&](msg::Ping& m) {
+                   holding_ = m.holding;
+                   stuck_ = false;
+                   send(msg::Pong{round_, holding_});
+                   if (!m.unheard.empty()) check_ranks(std::move(m.unheard));
+                 },
                  [&](msg::OpenStore& m) {
                    if (stage_ != Stage::ready || m.round <= round_) return;
                    if (store_ && store_->round == m.round) return send(*store_);
@@ -172,7 +190,8 @@ void Member::start(msg::Start start) {
   stage_ = Stage::running;
   round_ = start.round;
   in_round_ = true;
-  stopping_ = told_of_loss_ = silent_ = false;
+  stopping_ = told_of_loss_ = silent_ = stuck_ = false;
+  holding_ = start.holding;
   dropped_because_.reset();
   std::string& address = start.started.assignment.master_addr;
   if (address.empty() && !config_.endpoints.empty()) address = config_.endpoints.front().host;
@@ -235,14 +254,34 @@ Instant Member::deadline() const {
   if (link_ == LinkState::up) {
     if (own_process_) return kNever;
     if (!warned_) return heard_ + config_.timeouts.silence_warning;
-    return std::min(heard_ + config_.timeouts.silence_limit, redial_at_);
+    return std::min(silence_deadline(), redial_at_);
   }
   return std::min(
       {outage_deadline(), next_remark_, link_ == LinkState::down ? redial_at_ : kNever});
 }
 
+/// Until when a coordinator that is out of sight is waited for beyond the usual limits.
+Instant Member::held_until() const {
+  if (!holding_ || !in_round_ || stopping_ || failure_ || stuck_) return {};
+  if (stage_ == Stage::running) return silent_ ? Instant() : kNever;
+  const bool succeeded = result_ && result_->succeeded && !result_->leaving;
+  return succeeded ? std::max(finished_at_, heard_) + config_.timeouts.idle_limit() : Instant();
+}
+
+Instant Member::silence_deadline() const {
+  return std::max(heard_ + config_.timeouts.silence_limit, held_until());
+}
+
+void Member::check_ranks(std::vector<std::string> unheard) {
+  if (stage_ == Stage::running && held_until() == kNever)
+    effects_.emplace_back(CheckRanks{std::move(unheard)});
+}
+
 Instant Member::outage_deadline() const {
-  if (expects_reconnect()) return outage_since_ + config_.timeouts.reconnect;
+  if (expects_reconnect()) {
+    return std::max(outage_since_ + config_.timeouts.reconnect,
+                    turned_down_ ? Instant() : held_until());
+  }
   const Instant timeout = outage_since_ + config_.timeouts.join;
   return refusal_ ? std::min(timeout, refused_at_ + kRefusalPatience) : timeout;
 }
@@ -254,6 +293,10 @@ void Member::on_linked(Linked linked) {
   awaits_welcome_ = true;
   own_process_ = linked.own_process;
   own_address_ = std::move(linked.own_address);
+  if (job_ == 0 && !own_process_) {
+    const auto named = [&](const Endpoint& endpoint) { return to_text(endpoint) == linked.target; };
+    endpoint_is_no_host_ = std::ranges::none_of(config_.endpoints, named);
+  }
   outage_ = {Topic::no_answer, std::move(linked.target)};
   effects_.emplace_back(Send{hello()});
 }
@@ -275,6 +318,8 @@ void Member::on_welcome(const msg::Welcome& welcome) {
 
 void Member::on_outage(Outage outage) {
   if (link_ == LinkState::abandoned || link_ == LinkState::down) return;
+  turned_down_ = link_ != LinkState::up && outage.topic != Topic::unreachable &&
+                 outage.topic != Topic::accepts_but_silent;
   if (link_ == LinkState::up) {
     outage_since_ = now_;
     next_remark_ = now_ + kRemarkAfterLoss;
@@ -290,15 +335,18 @@ void Member::on_outage(Outage outage) {
 
 void Member::watch_silence() {
   const Timeouts& timeouts = config_.timeouts;
-  if (now_ >= heard_ + timeouts.silence_limit) {
-    return lose_coordinator({.topic = Topic::no_word, .limit = timeouts.silence_limit});
+  if (now_ >= silence_deadline()) {
+    return lose_coordinator({.topic = Topic::no_word, .limit = now_ - heard_});
   }
   if (!std::exchange(warned_, true)) {
-    notify(Say{{.topic = Topic::coordinator_quiet,
+    // A machine that no longer knows the connection resets it on getting this.
+    send(msg::Pong{round_, holding_});
+    notify(Say{{.topic = held_until() > now_ ? Topic::coordinator_held : Topic::coordinator_quiet,
                 .host = coordinator_host_,
                 .span = timeouts.silence_warning,
                 .limit = timeouts.silence_limit}});
   }
+  if (now_ >= heard_ + timeouts.idle_limit()) check_ranks();
   // A firewall may have forgotten the connection. And after a cut, TCP can take as long again as
   // the cut lasted to try once more.
   redial_at_ = now_ + kBetweenBypasses;
@@ -322,11 +370,17 @@ void Member::watch_link() {
                  .limit = outage_deadline() - now_,
                  .parts = {outage_}};
     add_waiting_hint(config_, waiting.parts);
+    const bool held = outage_deadline() == kNever;
+    if (held)
+      waiting = {
+          .topic = Topic::coordinator_held, .host = coordinator_host_, .span = now_ - heard_};
     notify(Say{std::move(waiting)});
+    if (now_ >= heard_ + config_.timeouts.idle_limit()) check_ranks();
   }
   if (link_ == LinkState::down && now_ >= redial_at_) {
     link_ = LinkState::dialling;
-    effects_.emplace_back(Dial{expects_reconnect(), predecessor_dead_});
+    effects_.emplace_back(Dial{expects_reconnect(), predecessor_dead_,
+                               now_ >= heard_ + config_.timeouts.silence_limit});
   }
 }
 

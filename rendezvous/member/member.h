@@ -19,6 +19,7 @@ namespace ddprun::rdzv {
 ///
 /// Until the job is under way a member waits for any coordinator, up to the join timeout. After
 /// that, losing the coordinator ends the job; with etcd it stops the ranks and seeks another.
+/// While the round is `holding_`, a coordinator that is only out of sight is not lost.
 class Member {
  public:
   struct Join {
@@ -38,12 +39,13 @@ class Member {
   /// `Dial`, or ends a link. `Failed` means that no coordinator will ever have this node.
   using Event =
       std::variant<Join, msg::Refusal, msg::Fail, msg::Silent, msg::Finish, msg::Line, msg::Stalled,
-                   msg::StoreOpened, Linked, Outage, Received, Failed, Close, Tick>;
+                   msg::Stuck, msg::StoreOpened, Linked, Outage, Received, Failed, Close, Tick>;
 
   /// Answer with `Linked`, `Outage` or `Failed`.
   struct Dial {
     bool same_coordinator = false;
     bool predecessor_dead = false;  // the last coordinator's port refused connections
+    bool long_silence = false;      // none has been heard from for the silence limit
   };
   /// Ends the link after sending, or the dialling. No event is expected.
   struct HangUp {};
@@ -54,8 +56,13 @@ class Member {
     Message message;
   };
   struct CloseStore {};
+  /// Answer with `Stuck` if the ranks are, and otherwise not at all.
+  struct CheckRanks {
+    std::vector<std::string> unheard;  // addresses; none stands for the coordinator's
+  };
   /// Answer `OpenStore` with `StoreOpened`.
-  using Effect = std::variant<Dial, HangUp, SeekBypass, Send, msg::OpenStore, CloseStore, Notice>;
+  using Effect =
+      std::variant<Dial, HangUp, SeekBypass, Send, msg::OpenStore, CloseStore, CheckRanks, Notice>;
 
   Member(Config config, NodeId id, std::vector<std::string> interfaces, Instant now);
 
@@ -94,7 +101,10 @@ class Member {
   void hang_up();
   void abandon_link();
   bool expects_reconnect() const { return job_ != 0 && !seeking_; }
+  Instant held_until() const;
+  Instant silence_deadline() const;
   Instant outage_deadline() const;
+  void check_ranks(std::vector<std::string> unheard = {});
 
   Config config_;
   NodeId id_;
@@ -109,6 +119,9 @@ class Member {
   bool stopping_ = false;
   bool told_of_loss_ = false;
   bool silent_ = false;
+  bool holding_ = false;
+  bool stuck_ = false;
+  Instant finished_at_{};
   std::string facts_;
   std::optional<msg::Refusal> refusal_;
   Instant refused_at_ = kNever;
@@ -122,6 +135,8 @@ class Member {
   bool own_process_ = false;
   bool seeking_ = false;  // for a successor to a lost coordinator
   bool predecessor_dead_ = false;
+  bool turned_down_ = false;  // the last dial reached the machine, but no coordinator
+  bool endpoint_is_no_host_ = false;
   bool warned_ = false;
   bool awaits_welcome_ = false;
   std::string own_address_;

@@ -62,6 +62,25 @@ size_t Connection::count() { return open_connections; }
 
 bool Connection::congested() const { return unsent_bytes_ > kCongestedBytes; }
 
+bool Connection::is_reset() const {
+  ErrorCode error;
+  socket_.remote_endpoint(error);
+  return error.failed();
+}
+
+void Connection::note_error(ErrorCode error) {
+  namespace errors = asio::error;
+  timed_out_ = timed_out_ || error == errors::timed_out || error == errors::host_unreachable ||
+               error == errors::network_unreachable || error == errors::connection_refused;
+}
+
+void Connection::resume() {
+  const auto self = shared_from_this();
+  held_ = false;
+  offer({});
+  if (!abandoned()) await_input();
+}
+
 // Inside a callback, which holds one reference itself.
 bool Connection::abandoned() const { return weak_from_this().use_count() == 1; }
 
@@ -90,6 +109,7 @@ void Connection::on_readable() {
     if (error == asio::error::would_block) break;
     if (error) {
       closed_ = true;
+      note_error(error);
       const auto handlers = handlers_;
       return handlers->on_closed();
     }
@@ -158,6 +178,7 @@ void Connection::flush() {
     const size_t count = socket_.write_some(pieces, error);
     awaiting_room_ = error == asio::error::would_block;
     if (awaiting_room_) return await(Tcp::socket::wait_write, &Connection::on_writable);
+    note_error(error);
     // After an error the reader still gets what has arrived, and then the end.
     if (error) ::shutdown(socket_.native_handle(), SHUT_RDWR);
     discard_sent(error ? unsent_bytes_ : count);

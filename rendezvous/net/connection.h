@@ -32,6 +32,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
   /// May be called from `on_data`, to hand what is left to another reader.
   void read(Handlers handlers);
 
+  /// Offers nothing more, not even the end of the stream, until `resume`. Call it from `on_data`.
+  void hold() { held_ = true; }
+  void resume();
+
   void send(std::string_view bytes);
   void send(std::shared_ptr<const std::string> bytes);
   /// Like `send`, but the bytes wait for `flush` or the end of `on_data`.
@@ -43,6 +47,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   size_t unsent_bytes() const { return unsent_bytes_; }
   bool congested() const;
+  /// It ended because the peer did not answer, rather than closing or resetting it.
+  bool timed_out() const { return timed_out_; }
+  bool is_reset() const;
   const Address& remote() const { return remote_; }
   const Address& local() const { return local_; }
   /// For an owner that does its own reading and writing.
@@ -61,8 +68,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void on_readable();
   void offer(std::string_view bytes);
   void on_writable();
+  void note_error(ErrorCode error);
   void discard_sent(size_t count);
-  bool paused() const { return handlers_->pause_when_congested && congested(); }
+  bool paused() const { return held_ || (handlers_->pause_when_congested && congested()); }
   bool abandoned() const;
 
   Tcp::socket socket_;
@@ -77,6 +85,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   bool awaiting_room_ = false;
   bool finishing_ = false;
   bool closed_ = false;
+  bool timed_out_ = false;
+  bool held_ = false;
 };
 
 using ConnectionPtr = std::shared_ptr<Connection>;

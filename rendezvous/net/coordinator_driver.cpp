@@ -37,7 +37,7 @@ void CoordinatorDriver::on_message(LinkId id, Message message) {
 void CoordinatorDriver::on_end(LinkId id, const Link::End& end) {
   links_.erase(id);
   if (end.why == Link::End::Why::mismatch) return feed(Coordinator::Stranger{end.mismatch});
-  feed(Coordinator::Closed{id});
+  feed(Coordinator::Closed{id, end.why == Link::End::Why::no_answer});
 }
 
 void CoordinatorDriver::feed(Coordinator::Event event) {
@@ -73,6 +73,8 @@ void CoordinatorDriver::send(const Coordinator::Send& send) {
     if (id == kOwnLink) handlers_.to_own_member(send.message);
     const auto link = links_.find(id);
     if (link == links_.end()) continue;
+    if (std::holds_alternative<msg::Start>(send.message))
+      handlers_.on_starting(link->second->connection());
     if (!frame) frame = std::make_shared<const std::string>(encode_frame(send.message));
     link->second->send(frame);
   }

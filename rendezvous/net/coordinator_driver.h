@@ -16,6 +16,8 @@ class CoordinatorDriver {
   /// They may call `feed`, but must not destroy the driver.
   struct Handlers {
     std::function<void(Message)> to_own_member;
+    /// The launcher on this connection is told to start its ranks.
+    std::function<void(const Connection&)> on_starting;
     std::function<void(Judge)> on_judge;
     std::function<void(const Coordinator::Save&)> on_save;
     std::function<void()> on_done;

@@ -1,8 +1,8 @@
 #include <algorithm>
+#include <system_error>
 #include <utility>
 
 #include "rendezvous/net/finder.h"
-#include "rendezvous/net/store_host.h"
 #include "rendezvous/protocol/names.h"
 
 namespace ddprun::rdzv {
@@ -10,6 +10,7 @@ namespace {
 
 constexpr Duration kProbeInterval = std::chrono::seconds(2);
 constexpr Duration kBusyPortPatience = std::chrono::seconds(1);
+constexpr Duration kBetweenAddressQuestions = std::chrono::seconds(30);
 constexpr int kMostProbes = 30;
 
 bool is_this_machine(const std::vector<Address>& addresses) {
@@ -57,8 +58,10 @@ class EndpointFinder : public Finder {
   }
 
  private:
-  const Endpoint& endpoint() const { return config_.endpoints[port_index_]; }
-  const std::string& host() const { return endpoint().host; }
+  const std::string& host() const {
+    return address_.empty() ? config_.endpoints[port_index_].host : address_;
+  }
+  Endpoint endpoint() const { return {host(), config_.endpoints[port_index_].port}; }
 
   /// Returns false once every port has had its turn.
   bool next_port() {
@@ -69,7 +72,7 @@ class EndpointFinder : public Finder {
   std::optional<Problem> listen() {
     std::optional<Problem> problem;
     for (const Endpoint& candidate : config_.endpoints) {
-      problem = listener_.open(listening_address(config_), candidate.port);
+      problem = listener_.open(candidate.port);
       if (!problem) break;
     }
     return problem;
@@ -117,8 +120,25 @@ class EndpointFinder : public Finder {
       if (refused && next_port()) return connect();
       if (refused) outage.host = to_text(endpoint());
       if (connection) coordinator_ = connection->remote();
+      const bool nameless =
+          outage.topic == Topic::unresolvable || outage.topic == Topic::name_server_silent;
+      if (!connection && nameless) ask_for_address();
       handlers_.on_dialled(std::move(connection), std::move(outage));
     });
+  }
+
+  /// The answer serves a later dial.
+  void ask_for_address() try {
+    if (!handlers_.address_of || asking_ || clock_now() < next_question_) return;
+    next_question_ = clock_now() + kBetweenAddressQuestions;
+    asking_.emplace(loop_, [this, ask = handlers_.address_of, name = config_.endpoints[0].host] {
+      return [this, address = ask(name)] {
+        asking_.reset();
+        address_ = address;
+      };
+    });
+  } catch (const std::system_error&) {
+    // No thread now; the question is put again later.
   }
 
   /// Two nodes that both think they are node 0 would otherwise wait for each other in silence.
@@ -149,6 +169,9 @@ class EndpointFinder : public Finder {
   }
 
   size_t port_index_ = 0;
+  std::string address_;  // stands in for the endpoint's name
+  std::optional<BlockingCall> asking_;
+  Instant next_question_{};
   std::optional<Problem> busy_port_;  // of this machine, which is at the endpoint
   bool tried_elsewhere_ = false;
   std::shared_ptr<Link> probe_;

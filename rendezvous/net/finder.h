@@ -22,13 +22,15 @@ class Finder {
     /// Without a connection, the outage says why there is none.
     Dialer::OnConnected on_dialled;
     /// The job ended while this node was out of touch.
-    std::function<void(Decided)> on_verdict;
+    std::function<void(Message)> on_ending;
     std::function<void(Problem)> on_give_up;
     std::function<void()> on_deposed;
     std::function<void(int serial)> on_saved;
 
     /// For the port on which this launcher coordinates.
     Listener::Handlers visitors;
+    /// As in `Probes`.
+    std::function<std::string(const std::string&)> address_of;
   };
 
   Finder(Loop& loop, const Config& config, Handlers handlers)
@@ -53,8 +55,8 @@ class Finder {
   uint16_t port() const { return listener_.port(); }
 
   virtual void save(const Coordinator::Save&) {}
-  /// Stops coordinating. `done` may be called before it returns.
-  virtual void resign(const std::function<void()>& done) { done(); }
+  /// The launcher is exiting, and its ranks are gone. `done` may be called before it returns.
+  virtual void resign(const msg::Hello& /*self*/, const std::function<void()>& done) { done(); }
 
  protected:
   virtual void find(const Member::Dial& dial) = 0;

@@ -49,8 +49,10 @@ Link::Link(Loop& loop, ConnectionPtr connection, Side side, const Config& config
       config_(config),
       handlers_(std::move(handlers)),
       own_nonce_(config.token.empty() ? std::string(kNonceBytes, '\0') : random_nonce()) {
-  connection_->read({.on_data = [this](std::string_view bytes) { return on_data(bytes); },
-                     .on_closed = [this] { end({End::Why::closed}); }});
+  connection_->read(
+      {.on_data = [this](std::string_view bytes) { return on_data(bytes); },
+       .on_closed =
+           [this] { end({connection_->timed_out() ? End::Why::no_answer : End::Why::closed}); }});
   const bool among_ports = side == Side::member && config.endpoints.size() > 1;
   deadline_ = call_after(loop_, among_ports ? kHandshakeLimitAmongPorts : kHandshakeLimit,
                          [this] { end({End::Why::no_answer}); });

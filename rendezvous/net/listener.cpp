@@ -25,11 +25,11 @@ size_t affordable_connections() {
 
 }  // namespace
 
-std::optional<Problem> Listener::open(const std::string& host, uint16_t port) {
+std::optional<Problem> Listener::open(uint16_t port) {
   close();
-  ErrorCode error = listen(parse_address(host, port).value_or(Address(Tcp::v6(), port)));
+  ErrorCode error = listen({Tcp::v6(), port});
   const bool busy = error == asio::error::address_in_use;
-  if (error && !busy && host.empty()) error = listen({Tcp::v4(), port});  // no IPv6 here
+  if (error && !busy) error = listen({Tcp::v4(), port});  // no IPv6 here
   if (!error) return std::nullopt;
   Topic topic = error == asio::error::address_in_use ? Topic::port_in_use : Topic::cannot_listen;
   if (port == 0) topic = Topic::cannot_listen_at_all;

@@ -23,8 +23,8 @@ class Listener {
 
   Listener(Loop& loop, Handlers handlers) : loop_(loop), handlers_(std::move(handlers)) {}
 
-  /// `host` is a numeric address, or empty for every interface. Returns why it failed.
-  std::optional<Problem> open(const std::string& host, uint16_t port);
+  /// On every interface, as a script may use any of the machine's names. Returns why it failed.
+  std::optional<Problem> open(uint16_t port);
   void close();
   /// 0 unless it is open.
   uint16_t port() const { return acceptor_ ? acceptor_->local_endpoint().port() : 0; }

@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <random>
+#include <system_error>
 #include <utility>
 
 #include "rendezvous/member/member.h"
@@ -30,16 +31,17 @@ std::string bounded(std::string payload) {
 /// fall to this node.
 class Session::Impl : public std::enable_shared_from_this<Impl> {
  public:
-  Impl(Loop& loop, Config config, std::function<void(Notice)> notify)
+  Impl(Loop& loop, Config config, std::function<void(Notice)> notify, Probes probes)
       : loop_(loop),
         config_(std::move(config)),
+        probes_(std::move(probes)),
         notify_(std::move(notify)),
         id_(config_.endpoints.empty() ? 1 : random_node_id()),
         member_(config_, id_,
-                config_.token.empty() ? std::vector<std::string>() : interface_addresses(),
+                config_.endpoints.empty() ? std::vector<std::string>() : interface_addresses(),
                 clock_now()),
         farewells_(loop, [this] { continue_closing(); }),
-        store_(loop, config_, store_handlers()),
+        store_(loop, config_, probes_, store_handlers()),
         finder_((config_.backend == Backend::etcd ? make_etcd_finder : make_endpoint_finder)(
             loop, config_, finder_handlers())),
         bypass_dialer_(loop) {
@@ -91,12 +93,10 @@ class Session::Impl : public std::enable_shared_from_this<Impl> {
                   if (!connection) return feed(std::move(outage));
                   target_ = std::move(outage.host);
                   link_opened_ = false;
+                  coordinator_address_ = host_of(connection->remote());
                   link_ = make_link(std::move(connection));
                 },
-            .on_verdict =
-                [this](Decided decided) {
-                  feed(Member::Received{msg::RoundOver{0, std::move(decided)}});
-                },
+            .on_ending = [this](Message message) { feed(Member::Received{std::move(message)}); },
             .on_give_up =
                 [this](Problem problem) {
                   if (coordinator_) return feed_coordinator(msg::Abort{std::move(problem)});
@@ -113,10 +113,11 @@ class Session::Impl : public std::enable_shared_from_this<Impl> {
                                if (coordinator_) coordinator_->accept(std::move(connection));
                              },
                          .on_store_client =
-                             [this](ConnectionPtr connection) {
-                               store_.serve_visitor(std::move(connection));
+                             [this](const ConnectionPtr& connection) {
+                               store_.serve_visitor(connection);
                              },
-                         .on_complaint = [this](Note note) { post(Say{std::move(note)}); }}};
+                         .on_complaint = [this](Note note) { post(Say{std::move(note)}); }},
+            .address_of = probes_.address_of};
   }
 
   void host(std::optional<Coordinator::Takeover> takeover) {
@@ -125,6 +126,7 @@ class Session::Impl : public std::enable_shared_from_this<Impl> {
         CoordinatorDriver::Handlers{
             .to_own_member =
                 [this](Message message) { feed(Member::Received{std::move(message)}); },
+            .on_starting = [this](const Connection& link) { store_.gate().vouch_for(link); },
             .on_judge = [this](Judge judge) { post(std::move(judge)); },
             .on_save = [this](const Coordinator::Save& save) { finder_->save(save); },
             .on_done = [this] { continue_closing(); }});
@@ -191,10 +193,34 @@ class Session::Impl : public std::enable_shared_from_this<Impl> {
                      feed_coordinator(Coordinator::Received{kOwnLink, std::move(e.message)});
                    },
                    [&](msg::OpenStore& e) { feed(store_.open(e, finder_->port())); },
-                   [&](Member::CloseStore&) { store_.close(); },
-                   [&](Notice& e) { post(std::move(e)); },
+                   [&](Member::CloseStore&) {
+                     store_.close();
+                     rank_check_.reset();
+                   },
+                   [&](Member::CheckRanks& e) { check_ranks(std::move(e.unheard)); },
+                   [&](Notice& e) {
+                     if (const auto* started = std::get_if<Started>(&e)) {
+                       store_port_ = started->assignment.master_port;
+                       store_.show_pass(started->assignment);
+                     }
+                     post(std::move(e));
+                   },
                },
                effect);
+  }
+
+  void check_ranks(std::vector<std::string> unheard) try {
+    if (!probes_.ranks_are_stuck || rank_check_) return;
+    if (unheard.empty()) unheard = {coordinator_address_};
+    rank_check_.emplace(loop_,
+                        [this, unheard, probe = probes_.ranks_are_stuck, port = store_port_] {
+                          return [this, stuck = probe(unheard, port)] {
+                            rank_check_.reset();
+                            if (stuck) feed(msg::Stuck{});
+                          };
+                        });
+  } catch (const std::system_error&) {
+    // No thread now; the member asks again.
   }
 
   void post(Notice notice) {
@@ -219,7 +245,7 @@ class Session::Impl : public std::enable_shared_from_this<Impl> {
   void continue_closing() {
     if (!on_closed_ || (coordinator_ && !coordinator_->done())) return;
     if (!std::exchange(resigning_, true)) {
-      return finder_->resign([this] {
+      return finder_->resign(member_.hello(), [this] {
         resigned_ = true;
         continue_closing();
       });
@@ -236,16 +262,20 @@ class Session::Impl : public std::enable_shared_from_this<Impl> {
 
   Loop& loop_;
   const Config config_;
+  const Probes probes_;
   std::function<void(Notice)> notify_;
   NodeId id_;
   Member member_;
   Farewells farewells_;
   StoreHost store_;
+  uint16_t store_port_ = 0;
+  std::optional<BlockingCall> rank_check_;
   std::unique_ptr<Finder> finder_;
   std::optional<CoordinatorDriver> coordinator_;
 
   std::shared_ptr<Link> link_;  // to a coordinator in another process
   std::string target_;
+  std::string coordinator_address_;
   bool link_opened_ = false;
   Dialer bypass_dialer_;
   std::shared_ptr<Link> bypass_;
@@ -262,8 +292,9 @@ class Session::Impl : public std::enable_shared_from_this<Impl> {
   bool resigned_ = false;
 };
 
-Session::Session(boost::asio::io_context& io, Config config, std::function<void(Notice)> notify)
-    : impl_(std::make_shared<Impl>(io, std::move(config), std::move(notify))) {}
+Session::Session(boost::asio::io_context& io, Config config, std::function<void(Notice)> notify,
+                 Probes probes)
+    : impl_(std::make_shared<Impl>(io, std::move(config), std::move(notify), std::move(probes))) {}
 
 Session::~Session() = default;
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "rendezvous/net/probes.h"
 #include "rendezvous/protocol/config.h"
 #include "rendezvous/protocol/notice.h"
 
@@ -21,7 +22,8 @@ namespace ddprun::rdzv {
 /// event loop, never from inside a call.
 class Session {
  public:
-  Session(boost::asio::io_context& io, Config config, std::function<void(Notice)> notify);
+  Session(boost::asio::io_context& io, Config config, std::function<void(Notice)> notify,
+          Probes probes = {});
   ~Session();
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;

@@ -2,23 +2,11 @@
 
 #include <utility>
 
-#include "rendezvous/protocol/names.h"
-
 namespace ddprun::rdzv {
 
 constexpr int kMostComplaints = 3;
 
-bool StoreServer::admits(const Connection& connection) const {
-  if (!options_.allowed) return true;
-  const std::string host = host_of(connection.remote());
-  return is_loopback(host) || options_.allowed->contains(host) ||
-         host == host_of(connection.local());
-}
-
 void StoreServer::serve(ConnectionPtr connection) {
-  if (!admits(*connection)) {
-    return complain({Topic::store_refused_machine, host_of(connection->remote())});
-  }
   const Store::ClientId id = ++last_id_;
   connection->read({.on_data = [this, id](std::string_view bytes) { return on_data(id, bytes); },
                     .on_closed = [this, id] { disconnect(id); },

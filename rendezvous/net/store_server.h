@@ -4,7 +4,6 @@
 #include <optional>
 #include <string>
 #include <unordered_map>
-#include <unordered_set>
 #include <vector>
 
 #include "rendezvous/net/connection.h"
@@ -17,8 +16,6 @@ class StoreServer {
  public:
   struct Options {
     bool torch_1 = false;
-    /// If set, only these numeric addresses and this machine may connect.
-    std::optional<std::unordered_set<std::string>> allowed;
     Duration stall{};
     /// At most once: a client has waited for `stall`. Gets every client that is waiting.
     std::function<void(std::vector<Endpoint>)> on_stalled;
@@ -39,7 +36,6 @@ class StoreServer {
     bool understood = false;  // it has sent a valid request, so it is no port scan
   };
 
-  bool admits(const Connection& connection) const;
   size_t on_data(Store::ClientId id, std::string_view bytes);
   void deliver_replies(Store::ClientId asker);
   void disconnect(Store::ClientId id, const std::optional<Note>& offence = {});

@@ -23,6 +23,8 @@ enum class Backend { fixed, c10d, etcd };  // `fixed` is torchrun's "static"
 struct Endpoint {
   std::string host;   // without brackets
   uint16_t port = 0;  // 0 is any free port
+
+  bool operator==(const Endpoint&) const = default;
 };
 
 struct Timeouts {
@@ -33,6 +35,10 @@ struct Timeouts {
   Duration silence_limit = std::chrono::seconds(60);
   Duration reconnect = std::chrono::seconds(2);
   Duration store_stall = std::chrono::seconds(60);
+
+  /// How long a node that the job cannot do without may be out of sight while no rank in sight
+  /// makes progress.
+  Duration idle_limit() const { return 4 * silence_limit; }
 };
 
 struct EtcdOptions {
@@ -41,6 +47,17 @@ struct EtcdOptions {
   std::string ca_file;  // empty for the system's authorities
   std::string cert_file;
   std::string key_file;
+};
+
+/// What a launcher runs, as digests, since arguments may hold secrets.
+struct Command {
+  struct Digest {
+    uint64_t exact = 0;
+    uint64_t on_any_host = 0;  // with the node's own name left out
+  };
+  Digest line;
+  Digest mark;           // without a job id, the user and the working folder count too
+  uint64_t program = 0;  // without its arguments
 };
 
 /// How this launcher meets the others.
@@ -58,6 +75,7 @@ struct Config {
   std::string host_name;
   std::string role;
   int ranks = 1;
+  Command command;
 
   bool share_store = true;            // off under TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1
   bool torch_1_store = false;         // clients that send no greeting use torch 1.x's op codes
@@ -67,6 +85,7 @@ struct Config {
   std::optional<bool> is_host;
   std::string token;
   std::string scheduler_step;  // equal on launchers that a scheduler started together
+  bool step_only = false;      // the step can fill the job, so no other launcher belongs to it
   std::string waiting_hint;    // a likely reason why other nodes do not come
   Timeouts timeouts;
   EtcdOptions etcd;

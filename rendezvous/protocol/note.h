@@ -14,7 +14,7 @@ enum class Topic : uint8_t {
   launcher_text,  // a launcher's own words, in `detail`
   // Why a member has no connection to its coordinator.
   closed, deposed, refused, refused_by_node_0, unreachable, unresolvable, name_server_silent,
-  no_answer, accepts_but_silent, port_is_foreign, etcd_unusable,
+  no_answer, accepts_but_silent, port_is_foreign, etcd_unusable, job_may_be_running, job_just_left,
   // Why etcd cannot be used.
   no_v3_gateway, http_error, http_timeout, not_http, plain_http_closed, tls_closed, tls_error,
   tls_unverified, tls_files_unread,
@@ -24,17 +24,20 @@ enum class Topic : uint8_t {
   exited, told_to_stop, replaced, disconnected, silent, no_word, unreported, out_of_touch,
   // What a client of the store did wrong.
   unknown_operation, too_many_keys, key_too_long, value_too_long, store_full, not_a_number,
+  // Whom the store turned away.
+  store_refused_machine, store_refused_user, store_refused_unknown,
   // Remarks.
   waiting_for_nodes, waiting_for_coordinator, waiting_for_ranks, waiting_for_holder,
   spare_job_full, spare_job_finishing, growing, left_out, turned_away, was_turned_away,
   nodes_quiet, nodes_answering, coordinator_quiet, coordinator_answering, seeking_coordinator,
   new_coordinator, coordinator_was_gone, given_up, many_waiting, accept_delayed,
-  out_of_descriptors, store_refused_machine, store_disconnected,
+  out_of_descriptors, store_refused, store_disconnected, nodes_held, coordinator_held,
+  commands_differ,
   // Problems, each with a cause id.
   gathering_timeout, coordinator_timeout, node_lost, coordinator_lost, too_few_nodes,
-  job_unconfirmed, port_in_use, cannot_listen, cannot_listen_at_all, bad_tls_file, flag_differs,
+  port_in_use, cannot_listen, cannot_listen_at_all, bad_tls_file, flag_differs,
   node_rank_outside, node_rank_taken, torchrun_peer, version_differs, token_only_there,
-  token_only_here, token_differs,
+  token_only_here, token_differs, another_job, another_step, command_never_ran,
   // The two ends of a link.
   coordinator_at, launcher_at,
 };

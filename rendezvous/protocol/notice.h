@@ -25,6 +25,7 @@ struct Assignment {
   std::string master_addr;
   uint16_t master_port = 0;
   bool launcher_serves_store = true;
+  std::string store_pass;  // for the launcher, not the ranks; see `StoreGate`
 };
 
 struct NodePayload {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "rendezvous/protocol/config.h"
+#include "rendezvous/protocol/identity.h"
 #include "rendezvous/protocol/notice.h"
 
 namespace ddprun::rdzv {
@@ -33,21 +34,24 @@ struct Hello {
   NodeId job = 0;  // set once the member knows the job to be under way
   int round = 0;   // the last one it started
   bool in_round = false;
-  bool probe = false;  // from a node 0 that only asks whether there is another
+  bool holding = false;  // as in `Start`
+  bool probe = false;    // from a node 0 that only asks whether there is another
 
   std::string run_id;
   Backend backend = Backend::fixed;
   int min_nodes = 1;
   int max_nodes = 1;
   std::string scheduler_step;
+  Command command;
 
   int node_rank = -1;  // -1 if not given
   std::string host;
   std::string role;
   int ranks = 1;
   std::string local_addr;
-  std::string own_address;              // its end of this connection
-  std::vector<std::string> interfaces;  // only with a token
+  std::string own_address;  // its end of this connection
+  std::vector<std::string> interfaces;
+  bool endpoint_is_no_host = false;  // it had to ask the scheduler for the address
 
   // The coordinator's side fills these in from the socket.
   std::string seen_from;
@@ -62,6 +66,7 @@ struct StoreOpened {
   uint16_t port = 0;
   bool shared = true;
   Problem problem;  // if the port is 0
+  std::string pass;
 };
 struct Fail {
   int round = 0;
@@ -78,7 +83,14 @@ struct Finish {
   bool stopped = false;  // it was told to stop, so how its ranks ended says nothing
   std::string payload;
 };
-struct Pong {};
+/// Its ranks wait for a node that is out of sight, and for nothing else.
+struct Stuck {
+  int round = 0;
+};
+struct Pong {
+  int round = 0;
+  bool holding = false;
+};
 struct Bye {};
 
 // From the coordinator.
@@ -93,11 +105,13 @@ struct Welcome {
 /// To node 0, before any rank starts.
 struct OpenStore {
   int round = 0;
-  std::vector<std::string> addresses;  // of the round's nodes; only with a token
+  std::vector<std::string> addresses;  // of the round's nodes
 };
 struct Start {
   int round = 0;
   Started started;
+  /// The job could not go on without any one node, so silence alone stops no ranks.
+  bool holding = false;
 };
 struct Halt {
   int round = 0;
@@ -114,7 +128,11 @@ struct Dropped {
 struct Abort {
   Problem problem;
 };
-struct Ping {};
+struct Ping {
+  bool holding = false;
+  /// Addresses of nodes that have been out of sight for long. Answer `Stuck` if the ranks are.
+  std::vector<std::string> unheard;
+};
 
 // From either.
 
@@ -135,7 +153,7 @@ struct Stalled {
 using Message = std::variant<msg::Hello, msg::Ready, msg::StoreOpened, msg::Fail, msg::Silent,
                              msg::Finish, msg::Pong, msg::Bye, msg::Welcome, msg::OpenStore,
                              msg::Start, msg::Halt, msg::RoundOver, msg::Dropped, msg::Abort,
-                             msg::Ping, msg::Refusal, msg::Line, msg::Stalled>;
+                             msg::Ping, msg::Refusal, msg::Line, msg::Stalled, msg::Stuck>;
 
 /// Makes one visitor of several lambdas.
 template <typename... Cases>
@@ -155,6 +173,7 @@ struct JobRecord {
   std::vector<Entry> roster;  // the round's nodes by rank; once it is over, those that stay
   bool round_over = false;
   Decided decided;
+  JobCommands commands;
 
   bool ended() const { return round_over && decided.next == Decided::Next::end; }
 };

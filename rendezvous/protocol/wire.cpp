@@ -28,6 +28,7 @@ class WireWriter {
     write(static_cast<uint32_t>(items.size()));
     for (const T& item : items) write(item);
   }
+  void write(const std::set<uint64_t>& items) { write(std::vector(items.begin(), items.end())); }
   template <typename T>
   void write(const T& value) {
     if constexpr (std::is_enum_v<T>) {
@@ -58,6 +59,11 @@ class WireReader {
     good_ = ++depth_ <= kDeepestNesting && good_;
     for (auto left = next<uint32_t>(); left > 0 && good_; --left) read(items.emplace_back());
     --depth_;
+  }
+  void read(std::set<uint64_t>& items) {
+    std::vector<uint64_t> list;
+    read(list);
+    items.insert(list.begin(), list.end());
   }
   template <typename T>
   void read(T& value) {
@@ -100,6 +106,7 @@ bool within_limits(const Message& message) {
            hello->interfaces.size() <= kMaxInterfaces &&
            std::ranges::all_of(hello->interfaces, fits);
   }
+  if (const auto* opened = std::get_if<msg::StoreOpened>(&message)) return fits(opened->pass);
   if (const auto* ready = std::get_if<msg::Ready>(&message)) {
     return ready->facts.size() <= kMaxFactsBytes;
   }

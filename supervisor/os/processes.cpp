@@ -63,6 +63,7 @@ std::optional<ProcessInfo> parse_process_stat(std::string_view stat) {
                      .parent = id(1),
                      .group = id(2),
                      .session = id(3),
+                     .has_terminal = id(4) != 0,
                      .name = std::string(stat.substr(open + 1, close - open - 1)),
                      .state = fields[0][0],
                      .threads = id(17),

@@ -17,6 +17,7 @@ struct ProcessInfo {
   pid_t parent = 0;
   pid_t group = 0;
   pid_t session = 0;
+  bool has_terminal = false;
   std::string name;
   char state = '?';
   int threads = 1;

@@ -1,7 +1,9 @@
 #include "supervisor/os/sockets.h"
 
+#include <arpa/inet.h>
 #include <sys/socket.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstddef>
@@ -16,26 +18,25 @@ namespace {
 
 constexpr size_t kMaxSocketTableBytes = 64 << 20;
 
-struct TcpSocket {
-  uint16_t local_port;
-  uint16_t remote_port;
-  bool listening;
-};
+/// The tables show an address as 32-bit words in hexadecimal, each in the machine's byte order.
+std::string host_from_table(std::string_view field) {
+  const std::string_view hex = field.substr(0, field.find(':'));
+  in6_addr address{};
+  for (size_t i = 0; i < std::min<size_t>(hex.size() / 8, 4); ++i) {
+    address.s6_addr32[i] = to_integer<uint32_t>(hex.substr(8 * i, 8), 16).value_or(0);
+  }
+  char text[INET6_ADDRSTRLEN] = "";
+  const bool mapped = IN6_IS_ADDR_V4MAPPED(&address);
+  ::inet_ntop(hex.size() == 8 || mapped ? AF_INET : AF_INET6, &address.s6_addr32[mapped ? 3 : 0],
+              text, sizeof text);
+  return text;
+}
 
 /// Names as /proc/PID/fd shows them.
 std::set<std::string> tcp_socket_names(const std::function<bool(const TcpSocket&)>& wanted) {
-  const auto port = [](std::string_view address) {
-    return to_integer<uint16_t>(address.substr(address.rfind(':') + 1), 16).value_or(0);
-  };
   std::set<std::string> names;
-  for (const char* path : {"/proc/net/tcp", "/proc/net/tcp6"}) {
-    const std::string table = read_file(path, kMaxSocketTableBytes).value_or("");
-    for (const auto line : split(table, '\n')) {
-      const auto fields = words(line);
-      if (fields.size() > 9 && wanted({port(fields[1]), port(fields[2]), fields[3] == "0A"})) {
-        names.insert("socket:[" + std::string(fields[9]) + "]");
-      }
-    }
+  for (const TcpSocket& socket : list_tcp_sockets(::getpid())) {
+    if (wanted(socket)) names.insert("socket:[" + std::to_string(socket.inode) + "]");
   }
   return names;
 }
@@ -60,6 +61,40 @@ Fd open_abstract(const std::string& name, int type,
 
 }  // namespace
 
+std::vector<TcpSocket> list_tcp_sockets(pid_t pid) {
+  const auto port = [](std::string_view address) {
+    return to_integer<uint16_t>(address.substr(address.rfind(':') + 1), 16).value_or(0);
+  };
+  const std::string folder = "/proc/" + (pid == ::getpid() ? "self" : std::to_string(pid));
+  std::vector<TcpSocket> sockets;
+  for (const char* name : {"/net/tcp", "/net/tcp6"}) {
+    const std::string table = read_file(folder + name, kMaxSocketTableBytes).value_or("");
+    for (const auto line : split(table, '\n')) {
+      const auto fields = words(line);
+      if (fields.size() < 10 || fields[0] == "sl") continue;
+      sockets.push_back({.local_host = host_from_table(fields[1]),
+                         .local_port = port(fields[1]),
+                         .remote_host = host_from_table(fields[2]),
+                         .remote_port = port(fields[2]),
+                         .listening = fields[3] == "0A",
+                         .retransmits = to_integer(fields[6], 16).value_or(0),
+                         .user = to_integer<uid_t>(fields[7]).value_or(0),
+                         .inode = to_integer<uint64_t>(fields[9]).value_or(0)});
+    }
+  }
+  return sockets;
+}
+
+std::vector<pid_t> find_holders(const std::vector<ProcessInfo>& processes,
+                                const std::function<bool(const TcpSocket&)>& wanted) {
+  const auto names = tcp_socket_names(wanted);
+  std::vector<pid_t> holders;
+  for (const ProcessInfo& process : processes) {
+    if (holds_any(process.pid, names)) holders.push_back(process.pid);
+  }
+  return holders;
+}
+
 std::optional<ProcessInfo> find_listener(uint16_t port) {
   const auto names = tcp_socket_names(
       [&](const TcpSocket& socket) { return socket.listening && socket.local_port == port; });
@@ -71,15 +106,10 @@ std::optional<ProcessInfo> find_listener(uint16_t port) {
 
 std::vector<pid_t> find_clients(const std::vector<ProcessInfo>& processes,
                                 const std::vector<uint16_t>& local_ports, uint16_t remote_port) {
-  const auto names = tcp_socket_names([&](const TcpSocket& socket) {
+  return find_holders(processes, [&](const TcpSocket& socket) {
     return socket.remote_port == remote_port &&
            std::ranges::count(local_ports, socket.local_port) > 0;
   });
-  std::vector<pid_t> clients;
-  for (const ProcessInfo& process : processes) {
-    if (holds_any(process.pid, names)) clients.push_back(process.pid);
-  }
-  return clients;
 }
 
 Fd bind_abstract(const std::string& name, int type) { return open_abstract(name, type, ::bind); }

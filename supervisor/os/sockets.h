@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,6 +12,24 @@
 #include "supervisor/os/processes.h"
 
 namespace ddprun::os {
+
+struct TcpSocket {
+  std::string local_host;  // numeric; an IPv4-mapped address is shown as IPv4
+  uint16_t local_port = 0;
+  std::string remote_host;
+  uint16_t remote_port = 0;
+  bool listening = false;
+  int retransmits = 0;  // since the last answer
+  uid_t user = 0;
+  uint64_t inode = 0;  // 0 once it has been closed
+};
+
+/// All those of the process's network namespace.
+std::vector<TcpSocket> list_tcp_sockets(pid_t pid);
+
+/// Those of `processes` that hold a `wanted` socket of our network namespace.
+std::vector<pid_t> find_holders(const std::vector<ProcessInfo>& processes,
+                                const std::function<bool(const TcpSocket&)>& wanted);
 
 /// The process that listens on a TCP port, if we may see its descriptors.
 std::optional<ProcessInfo> find_listener(uint16_t port);

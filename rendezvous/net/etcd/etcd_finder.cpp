@@ -1,9 +1,12 @@
-// etcd holds three keys for a job:
+// etcd holds these keys for a job:
 //
 //   coordinator  "ID PORT ADDRESS...", gone ten seconds after its owner last renewed it
 //   term         "ID/SERIAL" of the last coordinator and its last write, which fences off both an
 //                earlier coordinator and a late request of this one
 //   record       a JobRecord
+//   last         the same as `coordinator`, but it stays, so that a launcher can see if that one
+//   died departed     "ID" of a node that exited in the middle of a round, with no coordinator to
+//   tell
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -11,6 +14,7 @@
 #include <sstream>
 #include <utility>
 
+#include "rendezvous/coordinator/succession.h"
 #include "rendezvous/net/etcd/etcd_client.h"
 #include "rendezvous/net/finder.h"
 #include "rendezvous/protocol/names.h"
@@ -23,6 +27,7 @@ constexpr std::chrono::seconds kCoordinatorLease{10};
 constexpr std::chrono::hours kRecordLease{24};
 constexpr Duration kRenewEvery = std::chrono::seconds(2);
 constexpr Duration kRenewRetry{250};
+constexpr Duration kRightOfWay = std::chrono::seconds(5);
 constexpr size_t kMostAdvertised = 8;
 
 struct Advert {
@@ -63,6 +68,7 @@ class EtcdFinder : public Finder {
     if (config_.etcd.tls && tls_ != Tls::ready) return wait_for_tls();
     if (dial.predecessor_dead && dead_ == 0) dead_ = coordinator_id_;
     if (!dial.predecessor_dead) dead_ = 0;
+    long_silence_ = dial.long_silence;
     look();
   }
 
@@ -78,12 +84,15 @@ class EtcdFinder : public Finder {
     timer_ = call_after(loop_, {}, [this] { write(); });
   }
 
-  void resign(const std::function<void()>& done) override {
+  void resign(const msg::Hello& self, const std::function<void()>& done) override {
     timer_.reset();
-    if (!std::exchange(leading_, false)) return done();
     listener_.close();
     on_resigned_ = done;
-    etcd_.revoke(lease_, on_resigned_);
+    if (std::exchange(leading_, false)) return etcd_.revoke(lease_, on_resigned_);
+    if (!self.in_round) return done();
+    etcd_.grant(kRecordLease, [this, id = std::to_string(self.id)](int64_t lease) {
+      etcd_.write_if({}, {{key("departed"), id, lease}}, [this](bool) { on_resigned_(); });
+    });
   }
 
  private:
@@ -116,17 +125,58 @@ class EtcdFinder : public Finder {
 
   void look() {
     listener_.close();
-    etcd_.read({key("coordinator"), key("term"), key("record")}, [this](EtcdClient::Entries seen) {
+    const std::vector keys = {key("coordinator"), key("term"), key("record"), key("last"),
+                              key("departed")};
+    etcd_.read(keys, [this](EtcdClient::Entries seen) {
       const auto record = decode_record(seen[key("record")].value);
-      if (record && record->ended() && record->job == self_.job)
-        return handlers_.on_verdict(record->decided);
+      if (record && record->ended() && record->job == self_.job) {
+        return handlers_.on_ending(ending_for(*record, self_));
+      }
       Advert advert = parse_advert(seen[key("coordinator")].value);
       if (advert.endpoints.empty() || advert.id == self_.id || advert.id == dead_) {
-        return campaign(seen, record);
+        return record ? consider_vacancy(seen, *record) : campaign(seen, std::nullopt);
       }
+      vacant_since_ = kNever;
       std::ranges::reverse(advert.endpoints);
       connect(std::move(advert));
     });
+  }
+
+  void consider_vacancy(const EtcdClient::Entries& seen, const JobRecord& record) {
+    const Advert last = parse_advert(seen.at(key("last")).value);
+    const Vacancy vacancy{.record = record,
+                          .last_coordinator = last.id,
+                          .dead = found_dead_ == last.id ? found_dead_ : dead_,
+                          .departed = parse_advert(seen.at(key("departed")).value).id,
+                          .long_silence = long_silence_};
+    if (!last.endpoints.empty() && !may_take_over(vacancy, self_)) return look_in_on(last);
+    vacant_since_ = std::min(vacant_since_, clock_now());
+    if (is_another_jobs(record, self_) && clock_now() < vacant_since_ + kRightOfWay) {
+      return handlers_.on_dialled(nullptr, {Topic::job_just_left});
+    }
+    campaign(seen, takeover_of(vacancy, self_));
+  }
+
+  /// Joins a coordinator that has only lost etcd, or learns that it is dead. Only its first address
+  /// counts: another, such as Docker's, may be this machine's too.
+  void look_in_on(const Advert& last) {
+    dialer_.connect(
+        last.endpoints.front(), [this, id = last.id](ConnectionPtr connection, Outage outage) {
+          if (connection) return hand_over(id, std::move(connection), std::move(outage));
+          if (outage.topic != Topic::refused) {
+            return handlers_.on_dialled(nullptr, {Topic::job_may_be_running, outage.host, key("")});
+          }
+          found_dead_ = id;
+          look();
+        });
+  }
+
+  void hand_over(NodeId coordinator, ConnectionPtr connection, Outage outage) {
+    if (connection) {
+      coordinator_ = connection->remote();
+      coordinator_id_ = coordinator;
+    }
+    handlers_.on_dialled(std::move(connection), std::move(outage));
   }
 
   /// Tries the endpoints from the back.
@@ -136,31 +186,27 @@ class EtcdFinder : public Finder {
     dialer_.connect(endpoint,
                     [this, advert = std::move(advert)](ConnectionPtr connection, Outage outage) {
                       if (!connection && !advert.endpoints.empty()) return connect(advert);
-                      if (connection) {
-                        coordinator_ = connection->remote();
-                        coordinator_id_ = advert.id;
-                      }
-                      handlers_.on_dialled(std::move(connection), std::move(outage));
+                      hand_over(advert.id, std::move(connection), std::move(outage));
                     });
   }
 
-  void campaign(const EtcdClient::Entries& seen, const std::optional<JobRecord>& record) {
-    if (const auto problem = listener_.open("", 0)) return handlers_.on_give_up(*problem);
+  void campaign(const EtcdClient::Entries& seen,
+                const std::optional<Coordinator::Takeover>& takeover) {
+    if (const auto problem = listener_.open(0)) return handlers_.on_give_up(*problem);
     const auto hosts = addresses_to_advertise(config_, etcd_.own_address());
     advert_ = fmt::format("{} {} {}", self_.id, port(), fmt::join(hosts, " "));
     serial_ = 0;
     record_.clear();
     std::vector<EtcdClient::Condition> unchanged;
     for (const auto& [name, entry] : seen) unchanged.push_back({name, entry.revision});
-    take_leases([this, unchanged, record] {
-      etcd_.write_if(unchanged, our_keys(), [this, record](bool elected) {
+    take_leases([this, unchanged, takeover] {
+      etcd_.write_if(unchanged, our_keys(), [this, takeover](bool elected) {
         if (!elected) return look();
         leading_ = true;
         unsaved_ = false;
         coordinator_.reset();
         timer_ = call_after(loop_, kRenewEvery, [this] { renew(); });
-        handlers_.on_hosting(record ? std::optional(Coordinator::Takeover{*record, dead_})
-                                    : std::nullopt);
+        handlers_.on_hosting(takeover);
       });
     });
   }
@@ -180,6 +226,7 @@ class EtcdFinder : public Finder {
 
   std::vector<EtcdClient::Put> our_keys() const {
     std::vector<EtcdClient::Put> puts = {{key("coordinator"), advert_, lease_},
+                                         {key("last"), advert_, record_lease_},
                                          {key("term"), term(serial_), record_lease_}};
     if (!record_.empty()) puts.push_back({key("record"), record_, record_lease_});
     return puts;
@@ -224,6 +271,9 @@ class EtcdFinder : public Finder {
   Tls tls_ = Tls::unloaded;
   NodeId coordinator_id_ = 0;
   NodeId dead_ = 0;
+  NodeId found_dead_ = 0;  // a coordinator that we never had a link to
+  bool long_silence_ = false;
+  Instant vacant_since_ = kNever;
 
   bool leading_ = false;
   std::string advert_;

@@ -102,6 +102,40 @@ def test_a_coordinator_that_was_cut_off_steps_down_and_rejoins(site):
     finish(site.box, first, second)
 
 
+def test_a_new_launcher_starts_no_second_world_beside_one_that_is_cut_off(site):
+    site.start_etcd()
+    first = site.start(0, "1:2")
+    first.wait_for("world=1")
+    site.nodes[0].cut_off()
+    impatient = site.start(2, "1:2", conf="last_call_timeout=0,timeout=20")  # twice the coordinator's lease
+    second = site.start(1, "1:2")
+    assert impatient.code == 1
+    assert "may still be running" in impatient.cause["summary"]
+    assert "etcdctl del --prefix /torchelastic/p2p/ddprun/job/" in impatient.stderr
+    site.nodes[0].reconnect()
+    second.wait_for("world=2")
+    finish(site.box, first, second)
+    assert roll_calls(second) == [(1, 2, 0)]
+
+
+@pytest.mark.parametrize("machine_is_gone", [False, True])
+def test_an_id_can_be_used_again_once_the_old_job_is_certainly_over(site, machine_is_gone):
+    site.start_etcd()
+    _, second = site.start_pair()
+    if machine_is_gone:
+        site.nodes[0].cut_off()
+        site.nodes[0].kill()
+        second.process.terminate()
+        assert second.code == 128 + signal.SIGTERM
+    else:
+        site.nodes[1].signal_all(signal.SIGSTOP)
+        site.nodes[0].kill()
+        site.nodes[1].kill()
+    again = site.start(2, "1:2")
+    again.wait_for("world=1")
+    finish(site.box, again)
+
+
 def test_a_server_that_is_down_is_skipped_or_named(site):
     site.start_etcd()
     lost = site.start(0, 1, endpoint="etcd1:1", conf="timeout=1")

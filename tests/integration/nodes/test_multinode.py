@@ -276,7 +276,7 @@ def test_a_thousand_idle_connections_and_oversized_messages_disturb_no_job(box, 
     hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     first = static(0, prefix=("prlimit", "--nofile=512:512"))
-    handshake = b"\x00\xce\xf7\x85\x3c\x0dDDPR\x01" + bytes(25)
+    handshake = b"\x00\xce\xf7\x85\x3c\x0dDDPR\x02" + bytes(25)
     with contextlib.ExitStack() as held:
         for _ in range(1000):
             held.enter_context(connect_when_open(static.port))

@@ -60,15 +60,40 @@ def test_a_frozen_node_is_given_up_and_rejoins_when_it_thaws(box, nodes):
     assert "the job gave this node up" in second.stderr
 
 
-def test_a_short_cut_is_survived_and_a_long_one_ends_the_job_on_both_sides(box, nodes):
-    start = launcher(box, nodes, "2", conf=QUICK_KEEP_ALIVE)
+def test_ranks_that_go_on_outlast_a_cut_between_their_launchers(box, nodes):
+    start = launcher(box, nodes, "2", gloo=False, conf="keep_alive_interval=0.25,keep_alive_max_attempt=1")
     first, second = start(nodes[0]), start(nodes[1])
-    first.wait_for("world=2")
+    second.wait_for("world=2")
+    # The kernels give the connection up too, after 3 s instead of 15 minutes.
+    for node in nodes[:2]:
+        assert node.start("-c", "echo 3 >/proc/sys/net/ipv4/tcp_retries2", program="sh").code == 0
     nodes[1].cut_off()
-    first.wait_for("no word from n2")
+    second.wait_for("goes on for as long as its ranks do", count=2)
     nodes[1].reconnect()
     first.wait_for("n2 is answering again")
+    finish(box, first, second)
+    assert roll_calls(first) + roll_calls(second) == [(0, 2, 0), (1, 2, 0)]
+
+
+def test_a_cut_that_stops_the_ranks_too_ends_the_job_on_both_sides(box, nodes):
+    """Rank 0 waits with all its data acknowledged, and rank 1 sends into the cut."""
+    start = launcher(box, nodes, "2", conf="keep_alive_interval=0.5,keep_alive_max_attempt=1")
+    box.write(
+        "job.py",
+        """
+        import os, time, torch.distributed as dist
+        dist.init_process_group("gloo")
+        print(f"up rank={dist.get_rank()} world=2 restarts=0")
+        while dist.get_rank() == 1 and not os.path.exists("cut"):
+            time.sleep(0.05)
+        dist.barrier()
+        """,
+    )
+    first, second = start(nodes[0]), start(nodes[1])
+    first.wait_for("world=2")
+    second.wait_for("world=2")
     nodes[1].cut_off()
+    box.write("cut", "")
     for run, missed in ((first, "n2"), (second, "n1")):
         assert run.code == 1
         assert (run.cause["id"], run.cause["host"]) == ("node-lost", missed)

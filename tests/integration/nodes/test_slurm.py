@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from network import GLOO_ROLL_CALL
-from support import DDPRUN, ROOT, Workspace, need_namespaces, torch_python, wait_until
+from support import DDPRUN, ROOT, Workspace, need, need_namespaces, torch_python, wait_until
 
 CONFIGURATION = """
 PreemptType=preempt/partition_prio
@@ -157,6 +157,56 @@ def test_a_batch_script_without_srun_is_told_so(login):
     job = login.submit("-N2", "--wrap", "ddprun --nnodes 2 main.py; echo status $?")
     job.wait_for("status 1")
     assert "not started by srun" in job.output
+
+
+SHOW_WORLD = "ddprun --no-python sh -c 'echo world=$WORLD_SIZE.'"
+
+
+def test_what_is_typed_in_a_pty_step_runs_alone_unless_srun_starts_it(login):
+    need("script")
+    login.box.write("typed", f"[ -t 0 ] || exit 0; {SHOW_WORLD}; srun --overlap -N2 {SHOW_WORLD}; exit\n")
+    output = login.call("script", "-qec", "salloc -N2 srun -N2 --overlap --pty sh -ic '. ./typed'", "/dev/null")
+    assert re.findall(r"world=(\d)", output) == ["1", "2", "2"]
+
+
+def test_a_batch_job_submitted_from_a_pty_step_still_forms_one_job(login):
+    need("script")
+    login.box.write("job.sh", f"#!/bin/sh\nsrun {SHOW_WORLD}\n")
+    login.call("script", "-qec", "srun --pty sbatch --wait -N2 -n2 -o job.out job.sh", "/dev/null")
+    assert (login.box.folder / "job.out").read_text() == "world=2.\n" * 2
+
+
+@pytest.mark.parametrize("node", ["n2", "n11"], ids=["on-the-steps-first-node", "elsewhere"])
+def test_a_batch_job_submitted_from_a_step_is_not_that_step(login, node):
+    login.box.write("job.sh", f"#!/bin/sh\n{SHOW_WORLD}\n")
+    submit = f'[ "$SLURM_PROCID" != 0 ] || sbatch --wait -N1 -n1 -w {node} -o job.out job.sh'
+    login.call("srun", "-w", "n2,n10", "sh", "-c", submit)
+    assert (login.box.folder / "job.out").read_text() == "world=1.\n"
+
+
+def test_a_node_name_need_not_be_a_host_name(login):
+    login.box.write("hosts", "127.0.0.1 localhost\n10.77.0.254 login\n")
+    without_names = ("unshare", "--mount", "sh", "-c", 'mount --bind hosts /etc/hosts && exec "$@"', "sh")
+    login.call("scontrol", "update", "NodeName=n2", "NodeAddr=10.77.0.1")
+    output = login.call("srun", "-w", "n2,n10", *without_names, "ddprun", "--no-python", "printenv", "MASTER_ADDR")
+    assert output == "10.77.0.1\n" * 2
+
+
+def test_only_the_steps_tasks_may_join_though_the_flags_are_the_same(login):
+    flags = "--nnodes 2 --rdzv-backend c10d --rdzv-endpoint n2:29400 --rdzv-id 7 main.py"
+    job = login.submit("-w", "n2,n10", "--wrap", f"srun ddprun {flags}; echo status $?")
+    job.wait_for("up ", count=2)
+    outsider = login.start("srun", "-w", "n11", "ddprun", *flags.split())
+    assert outsider.code == 1
+    assert "n11 is not one of its tasks" in outsider.stderr
+    login.box.write("stop", "")
+    job.wait_for("status 0")
+
+
+def test_one_srun_for_each_node_still_forms_one_job(login):
+    flags = "--nnodes 2 --rdzv-backend c10d --rdzv-endpoint n2:29400".split()
+    steps = [login.start("srun", "-w", node, "ddprun", *flags, *SHOW_PLACE) for node in ("n2", "n10")]
+    assert [(step.code, step.stdout.split()[2]) for step in steps] == [(0, "2")] * 2
 
 
 def test_a_node_rank_expanded_by_the_batch_shell_is_named(login):

@@ -29,8 +29,8 @@ class HeldJob:
         self.run.wait_for(".\n")
         self.port = int(re.search(r"port (\d+)", self.run.stdout)[1])
 
-    def connect(self, host="127.0.0.1"):
-        return socket.create_connection((host, self.port), timeout=PATIENCE)
+    def connect(self):
+        return socket.create_connection(("127.0.0.1", self.port), timeout=PATIENCE)
 
     def assert_store_answers(self):
         with self.connect() as client:
@@ -92,14 +92,6 @@ def test_a_script_may_choose_its_own_port_where_torchrun_lets_it(box, version, e
     )
     run = box.run("--standalone", "job.py", python=torch_python(version), env=env)
     assert (run.code, run.stdout) == (0, "joined 1\n"), run.stderr
-
-
-@pytest.mark.parametrize("port_given", [False, True])
-def test_a_one_node_job_listens_on_loopback_only(box, port_given):
-    job = HeldJob(box, *(["--master-port", free_port()] if port_given else []))
-    with pytest.raises(ConnectionRefusedError):
-        job.connect("127.0.0.2")  # would reach a listener on every interface
-    job.finish()
 
 
 def test_garbage_costs_only_its_own_connection(box):

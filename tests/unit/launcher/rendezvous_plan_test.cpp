@@ -105,5 +105,18 @@ TEST_F(PlanFromFlags, OlderTorchGetsTheStoreItsTorchrunWouldGive) {
   EXPECT_TRUE(fitted({.standalone = true}, 2, 8).share_store);
 }
 
+TEST(CommandDigest, LeavesOutTheNodesNameAndWithAnIdItsUserAndFolder) {
+  const auto on = [](const std::string& host, const std::string& argument, const char* origin,
+                     const char* id) {
+    return digest_command({"train.py", argument}, origin, {.run_id = id, .host_name = host});
+  };
+  const rdzv::Command first = on("n1.site", "--log=n1", "a", "none");
+  EXPECT_EQ(on("n2.site", "--log=n2", "a", "none").mark.on_any_host, first.mark.on_any_host);
+  EXPECT_EQ(on("n2.site", "--log=n1", "a", "none").mark.exact, first.mark.exact);
+  EXPECT_NE(on("n1.site", "--log=x", "a", "none").mark.on_any_host, first.mark.on_any_host);
+  EXPECT_NE(on("n1.site", "--log=n1", "b", "none").mark.exact, first.mark.exact);
+  EXPECT_EQ(on("n1", "", "a", "job").mark.exact, on("n1", "", "b", "job").mark.exact);
+}
+
 }  // namespace
 }  // namespace ddprun

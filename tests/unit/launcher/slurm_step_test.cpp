@@ -108,12 +108,24 @@ TEST_F(PlanInSlurm, ARangeMakesTheStepElastic) {
   EXPECT_FALSE(plan_rendezvous({.nnodes = "3"}, task, "n10"));
 }
 
-TEST_F(PlanInSlurm, AnInteractiveShellHasNoPeers) {
+TEST_F(PlanInSlurm, AnInteractiveShellHasNoPeersButWhatSrunStartsFromItHas) {
   task["SLURM_PTY_PORT"] = "1";
-  EXPECT_EQ(plan().config.max_nodes, 1);
-  task.erase("SLURM_PTY_PORT");
+  EXPECT_EQ(plan_rendezvous({}, task, "n10", {.typed_at_terminal = true})->config.max_nodes, 1);
+  EXPECT_EQ(plan().config.max_nodes, 2);
   task["SLURM_STEP_ID"] = "4294967290";
   EXPECT_EQ(plan().config.max_nodes, 1);
+}
+
+TEST_F(PlanInSlurm, AnotherStepsVariablesAreIgnored) {
+  EXPECT_EQ(plan_rendezvous({}, task, "n10", {.in_special_step = true})->config.max_nodes, 1);
+  task["SLURMD_NODENAME"] = "n3";
+  EXPECT_EQ(plan().config.max_nodes, 1);
+}
+
+TEST_F(PlanInSlurm, OnlyAStepThatCanFillTheJobKeepsOthersOut) {
+  EXPECT_TRUE(plan().config.step_only);
+  EXPECT_TRUE(plan({.nnodes = "2", .master_addr = "n2"}).config.step_only);
+  EXPECT_FALSE(plan({.nnodes = "3", .master_addr = "n2"}).config.step_only);
 }
 
 TEST_F(PlanInSlurm, AMissingSrunIsRefusedOnlyWhenNobodyCouldJoin) {

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "rendezvous/coordinator/succession.h"
 #include "rendezvous/protocol/wire.h"
 
 namespace ddprun::rdzv::simulation {
@@ -104,6 +105,10 @@ void Cluster::perform(Launcher& launcher, Member::Effect& effect) {
                    });
                  },
                  [](Member::CloseStore&) {},
+                 [&](Member::CheckRanks&) {
+                   if (launcher.ranks_stuck)
+                     after(kAtOnce, launcher, [this, &launcher] { call(launcher, msg::Stuck{}); });
+                 },
                  [&](Notice& e) { notify(launcher, std::move(e)); },
              },
              effect);
@@ -157,7 +162,7 @@ bool Cluster::reaches_etcd(const Launcher& launcher) const {
 void Cluster::elect(Launcher& launcher, Member::Dial dial) {
   if (!reaches_etcd(launcher)) return call(launcher, Outage{Topic::etcd_unusable, "etcd"});
   if (record_ && record_->ended() && record_->job == launcher.member->job()) {
-    return call(launcher, Member::Received{msg::RoundOver{0, record_->decided}});
+    return call(launcher, Member::Received{ending_for(*record_, launcher.member->hello())});
   }
   const Launcher* dead = dial.predecessor_dead ? launcher.last_coordinator : nullptr;
   if (host_ != nullptr && host_ != dead) {
@@ -165,10 +170,26 @@ void Cluster::elect(Launcher& launcher, Member::Dial dial) {
     host_silent_since_ = renewing ? kNever : std::min(host_silent_since_, now_);
     if (renewing || now_ < host_silent_since_ + kLease) return connect(launcher, host_);
   }
-  if (host_ != nullptr && host_->alive && launcher.member->job() == 0) stranger_took_over = true;
+  campaign(launcher, dial);
+}
+
+void Cluster::campaign(Launcher& launcher, Member::Dial dial) {
+  std::optional<Coordinator::Takeover> takeover;
+  if (record_) {
+    const msg::Hello self = launcher.member->hello();
+    Vacancy vacancy{.record = *record_,
+                    .last_coordinator = host_->id,
+                    .dead = dial.predecessor_dead ? launcher.last_coordinator->id : 0,
+                    .departed = departed_,
+                    .long_silence = dial.long_silence};
+    if (!may_take_over(vacancy, self)) {
+      if (!answers(launcher, host_) || host_->coordinator) return connect(launcher, host_);
+      vacancy.dead = host_->id;
+    }
+    takeover = takeover_of(vacancy, self);
+  }
   if (host_ != nullptr) depose_when_reachable(*host_);
-  host(launcher, record_ ? std::optional(Coordinator::Takeover{*record_, dead ? dead->id : 0})
-                         : std::nullopt);
+  host(launcher, std::move(takeover));
 }
 
 void Cluster::host(Launcher& launcher, std::optional<Coordinator::Takeover> takeover) {
@@ -297,6 +318,8 @@ void Cluster::drop_coordinator(Launcher& launcher) {
 void Cluster::close(Launcher& launcher) {
   launcher.closing = true;
   call(launcher, Member::Close{});
+  if (!launcher.coordinator && launcher.member->hello().in_round && reaches_etcd(launcher))
+    departed_ = launcher.id;
   if (!launcher.coordinator) return kill(launcher);
   after(kAtOnce, launcher, [this, &launcher] { feed(launcher, Coordinator::Tick{}); });
   after(kCloseTime, launcher, [this, &launcher] { kill(launcher); });

@@ -33,6 +33,7 @@ class Cluster {
     Launcher* last_coordinator = nullptr;
     Instant wake_at = kNever;
     bool closing = false;
+    bool ranks_stuck = false;
     bool frozen(Instant now) const { return now < frozen_until; }
   };
 
@@ -67,9 +68,6 @@ class Cluster {
   int repeat_percent = 0;
   bool through_wire = false;  // encode and decode every message
   Instant etcd_down_until{};
-  /// Set when a launcher that never met the job was elected while the coordinator was alive. It
-  /// cannot tell nodes that are cut off from the remains of an earlier job, and may start afresh.
-  bool stranger_took_over = false;
 
  private:
   /// One direction of a connection. An empty entry is the end of the stream.
@@ -93,6 +91,7 @@ class Cluster {
   void set_alarm(Launcher& launcher);
   void find(Launcher& launcher, Member::Dial dial);
   void elect(Launcher& launcher, Member::Dial dial);
+  void campaign(Launcher& launcher, Member::Dial dial);
   void host(Launcher& launcher, std::optional<Coordinator::Takeover> takeover);
   void connect(Launcher& launcher, Launcher* target);
   void bypass(Launcher& launcher);
@@ -112,6 +111,7 @@ class Cluster {
   std::map<LinkId, Link> links_;
   Launcher* host_ = nullptr;  // at the endpoint, or in etcd
   Instant host_silent_since_ = kNever;
+  NodeId departed_ = 0;
   uint16_t last_port_ = 0;
   std::optional<JobRecord> record_;
   int saved_serial_ = 0;

@@ -185,6 +185,116 @@ TEST_F(Rounds, WhatASilentConnectionSwallowedIsRepeatedOnANewOne) {
   EXPECT_EQ(place(second).restart_count, 1);
 }
 
+/// Two nodes that the job cannot do without, of which the second is cut off.
+class OutOfSight : public ScriptedJob, public testing::WithParamInterface<Backend> {
+ protected:
+  void SetUp() override {
+    config.backend = GetParam();
+    first = &join("n1", 0);
+    second = &join("n2", 1);
+    second->cut_off_until = cluster.now() + std::chrono::hours(1);
+  }
+
+  void expect_each_lost_the_other() {
+    EXPECT_EQ(finding_from(last<Judge>(*first).problems.at(0)).host, "n2");
+    EXPECT_EQ(last<Decided>(*first).next, Next::end);
+    EXPECT_THAT(
+        said(*second) + (second->alive ? "" : finding_from(last<Failed>(*second).problem).summary),
+        HasSubstr("the coordinator on n1 was lost"));
+  }
+
+  Launcher* first = nullptr;
+  Launcher* second = nullptr;
+};
+
+TEST_P(OutOfSight, RanksThatGoOnAreLeftToIt) {
+  cluster.run(seconds(3700));
+  for (Launcher* node : {first, second}) {
+    EXPECT_THAT(said(*node), HasSubstr("goes on for as long as its ranks do"));
+    EXPECT_TRUE(all<Stop>(*node).empty());
+    act(*node, msg::Finish{.succeeded = true});
+  }
+  EXPECT_TRUE(last<Judge>(*first).problems.empty());
+  EXPECT_EQ(last<Decided>(*second).payload, "verdict");
+}
+
+TEST_P(OutOfSight, RanksThatFailEndTheJobAtOnce) {
+  cluster.run(seconds(100));
+  fail(*first);
+  fail(*second);
+  expect_each_lost_the_other();
+}
+
+TEST_P(OutOfSight, RanksThatHangEndTheJob) {
+  cluster.run(seconds(100));
+  for (Launcher* node : {first, second}) act(*node, msg::Silent{.silent = true});
+  cluster.run(seconds(6));
+  expect_each_lost_the_other();
+}
+
+TEST_P(OutOfSight, RanksThatOnlyWaitForTheOtherNodeGetFourMinutes) {
+  first->ranks_stuck = second->ranks_stuck = true;
+  cluster.run(seconds(235));
+  EXPECT_TRUE(all<Stop>(*first).empty());
+  cluster.run(seconds(15));
+  expect_each_lost_the_other();
+}
+
+TEST_P(OutOfSight, NodesThatHaveFinishedWaitFourMinutes) {
+  for (Launcher* node : {first, second}) act(*node, msg::Finish{.succeeded = true});
+  cluster.run(seconds(235));
+  EXPECT_TRUE(all<Judge>(*first).empty() && second->alive);
+  cluster.run(seconds(30));
+  expect_each_lost_the_other();
+}
+
+TEST_P(OutOfSight, AReplacementTakesOverExceptBesideRanksThatEtcdHasPromisedAWorld) {
+  cluster.run(seconds(100));
+  Launcher& replacement = join("n3", 1);
+  cluster.run(seconds(10));
+  EXPECT_EQ(all<Started>(replacement).size(), GetParam() == Backend::etcd ? 0U : 1U);
+}
+
+INSTANTIATE_TEST_SUITE_P(Backends, OutOfSight,
+                         testing::Values(Backend::fixed, Backend::c10d, Backend::etcd));
+
+TEST_F(Rounds, WithEtcdASpareThatCameLaterReplacesASilentCoordinator) {
+  config.backend = Backend::etcd;
+  Launcher& first = join("n1");
+  join("n2");
+  Launcher& spare = join("n3");
+  first.cut_off_until = kNever;
+  cluster.run(seconds(90));
+  EXPECT_EQ(place(spare).node_count, 2);
+  EXPECT_FALSE(all<Stop>(first).empty());
+}
+
+TEST_F(Rounds, WithEtcdANewcomerWaitsForAJobThatIsOnlyCutOff) {
+  config.backend = Backend::etcd;
+  nodes(1, 2);
+  config.timeouts.last_call = {};
+  Launcher& first = join("n1");
+  first.cut_off_until = cluster.now() + seconds(300);
+  Launcher& newcomer = join("n2");
+  cluster.run(seconds(295));
+  EXPECT_TRUE(all<Started>(newcomer).empty() && all<Stop>(first).empty());
+  cluster.run(seconds(20));
+  EXPECT_EQ(place(newcomer).node_count, 2);
+}
+
+TEST_F(Rounds, WithEtcdAJobThatLostAMachineCanBeStartedAgain) {
+  config.backend = Backend::etcd;
+  Launcher& first = join("old1");
+  Launcher& second = join("old2");
+  first.cut_off_until = kNever;
+  cluster.kill(first);
+  cluster.close(second);
+  Launcher& fresh = join("new1");
+  join("new2");
+  cluster.run(seconds(30));
+  EXPECT_EQ(place(fresh).node_count, 2);
+}
+
 TEST_F(Rounds, ManySilentNodesCostFewLines) {
   nodes(20, 20);
   Launcher& first = join("n0");

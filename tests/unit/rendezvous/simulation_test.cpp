@@ -185,9 +185,7 @@ class RandomJob {
     EXPECT_GE(place.node_count, config_.min_nodes);
     EXPECT_LE(place.node_count, config_.max_nodes);
     EXPECT_LE(place.restart_count, config_.max_restarts);
-    if (!cluster_.stranger_took_over) {
-      EXPECT_GE(place.restart_count, ranks.restart_count);
-    }
+    EXPECT_GE(place.restart_count, ranks.restart_count);
     ranks = {.assignment = place, .running = true, .restart_count = place.restart_count};
 
     World& world = worlds_.try_emplace(place.master_port, World{.shape = place}).first->second;
@@ -200,9 +198,7 @@ class RandomJob {
     EXPECT_EQ(place.restart_count, world.shape.restart_count);
     const auto live = std::ranges::count_if(
         worlds_, [&](const auto& entry) { return is_live(entry.first, entry.second); });
-    if (!cluster_.stranger_took_over) {
-      EXPECT_LE(live, 1) << "two live worlds";
-    }
+    EXPECT_LE(live, 1) << "two live worlds";
     outcomes_.insert(worlds_.size() > 1 ? "second round" : "first round");
     play_ranks(node, place.master_port);
   }

@@ -98,7 +98,7 @@ class LiveJob : public testing::Test {
 
   uint16_t find_free_port() {
     Listener listener(io, {});
-    EXPECT_FALSE(listener.open("", 0));
+    EXPECT_FALSE(listener.open(0));
     return listener.port();
   }
 

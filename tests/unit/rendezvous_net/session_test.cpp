@@ -37,7 +37,7 @@ TEST_F(OneNode, GetsAnEmptyStoreEachRoundAndNeedsNoThreadOrTimer) {
 
 TEST_F(OneNode, ABusyPortIsNamed) {
   Listener holder(io, {});
-  ASSERT_FALSE(holder.open("", port));
+  ASSERT_FALSE(holder.open(port));
   Config config = pair(0);
   config.min_nodes = config.max_nodes = 1;
   const Problem problem = next<Failed>(join(config)).problem;
@@ -57,7 +57,7 @@ TEST_F(OneNode, LeavesThePortToRankZeroWhenTheStoreIsNotShared) {
   config.share_store = false;
   const Assignment assignment = next<Started>(join(config)).assignment;
   EXPECT_FALSE(assignment.launcher_serves_store);
-  EXPECT_FALSE(Listener(io, {}).open("", assignment.master_port));
+  EXPECT_FALSE(Listener(io, {}).open(assignment.master_port));
 }
 
 TEST_F(OneNode, AnswersAFloodOfLargeRequestsInOrder) {
