@@ -228,7 +228,7 @@ void Job::apply(const JobPolicy::SetSilent& effect) { session().set_silent(effec
 void Job::apply(const JobPolicy::TellAllNodes& effect) { session().announce(effect.text); }
 
 void Job::apply(const JobPolicy::FinishRound& effect) {
-  session().finish({effect.succeeded, effect.leaving, effect.payload});
+  session().finish({effect.succeeded, effect.leaving, effect.payload, effect.gives_way});
 }
 
 void Job::apply(const JobPolicy::Decide& effect) {

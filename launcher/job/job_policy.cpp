@@ -230,14 +230,13 @@ void JobPolicy::conclude() {
 
   // The judge reads its own evidence directly, so a node with no others need not encode it.
   const bool has_others = spec_.rendezvous.max_nodes > 1;
-  if (interruption_ ||
-      (has_others && !round_.succeeded && shows_failed_gpu(evidence, catalogue_))) {
-    membership_ = Membership::leaves;
-  }
+  const bool gives_way = has_others && !round_.succeeded && shows_failed_gpu(evidence, catalogue_);
+  if (interruption_) membership_ = Membership::leaves;
   if (interruption_) verdict_due_ = now_ + spec_.shutdown_timeout + kVerdictWait;
   enter(Phase::judging);
   effects_.emplace_back(FinishRound{round_.succeeded, membership_ == Membership::leaves,
-                                    has_others ? encode_result(evidence, place_->node_count) : ""});
+                                    has_others ? encode_result(evidence, place_->node_count) : "",
+                                    gives_way});
 }
 
 NodeEvidence JobPolicy::describe_node(NodeEvidence node) const {
@@ -271,7 +270,7 @@ Report JobPolicy::read_verdict(const std::string& payload) const {
 void JobPolicy::on(const rdzv::Decided& notice) {
   using Next = rdzv::Decided::Next;
   if (notice.next == Next::end) return end(read_verdict(notice.payload));
-  if (membership_ != Membership::stays) return end_alone();
+  if (membership_ != Membership::stays || notice.gave_way) return end_alone();
   const bool was_judged = !notice.payload.empty();
   if (const auto cause = was_judged ? read_verdict(notice.payload).root_cause : std::nullopt) {
     announce(

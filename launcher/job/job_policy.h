@@ -103,6 +103,7 @@ class JobPolicy {
     bool succeeded;
     bool leaving;
     std::string payload;
+    bool gives_way = false;
   };
   struct Decide {
     std::string payload;
@@ -184,6 +185,8 @@ class JobPolicy {
   void on(const rdzv::Failed& notice);
   void on(const rdzv::Say& notice);
   void on(const rdzv::StoreStalled& notice);
+  void on(const rdzv::Gathered&) {}
+  void on(const rdzv::Published&) {}
 
   void check();
   void refuse(const Finding& reason);

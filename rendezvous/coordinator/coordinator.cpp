@@ -100,6 +100,7 @@ std::vector<Coordinator::Effect> Coordinator::step(Event event, Instant now) {
                  [&](Received& e) { receive(e.link, std::move(e.message)); },
                  [&](Closed& e) { unlink(e); },
                  [&](Decide& e) { decide(std::move(e)); },
+                 [&](Publish& e) { publish(e); },
                  [&](Saved& e) {
                    if (e.serial != save_serial_) return;
                    if (phase_ == Phase::saving) return open_store();
@@ -146,6 +147,7 @@ void Coordinator::receive(LinkId link, Message message) {
                    m.silent ? ++silent_ : --silent_;
                  },
                  [&](msg::Finish& m) { finish_slot(node, std::move(m)); },
+                 [&](msg::Share& m) { share(node, std::move(m)); },
                  [&](msg::Stalled& m) { relay_stall(m); },
                  [&](msg::Line& m) { say(std::move(m.note)); },
                  [&](msg::Stuck& m) { ranks_stuck_ = ranks_stuck_ || open_slot(node, m.round); },
@@ -163,6 +165,7 @@ void Coordinator::tick() {
   if (phase_ == Phase::running) consider_holding();
   if (now_ >= std::min(next_heartbeat_, next_liveness_check_)) check_liveness();
   report_silences();
+  if (phase_ == Phase::running) consider_exchanges();
   if (phase_ == Phase::running) consider_round();
   if (phase_ == Phase::deciding && now_ >= phase_deadline_) announce_decision();
   if (phase_ == Phase::gathering) consider_starting();

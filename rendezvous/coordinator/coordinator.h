@@ -44,6 +44,10 @@ class Coordinator {
     std::string payload;
     bool may_restart = false;
   };
+  struct Publish {
+    Subject subject = Subject::nodes;
+    std::vector<std::string> payloads;  // one for all, or one for each node rank
+  };
   struct Saved {
     int serial = 0;
   };
@@ -53,7 +57,7 @@ class Coordinator {
     std::string run_id;  // if it showed one
   };
   struct Tick {};
-  using Event = std::variant<Received, Closed, Decide, Saved, Stranger, msg::Abort, Tick>;
+  using Event = std::variant<Received, Closed, Decide, Publish, Saved, Stranger, msg::Abort, Tick>;
 
   struct Send {
     std::vector<LinkId> links;
@@ -68,7 +72,8 @@ class Coordinator {
     JobRecord record;
     int serial = 0;
   };
-  using Effect = std::variant<Send, HangUp, Save, Judge>;
+  /// A notice is for the coordinator's own launcher.
+  using Effect = std::variant<Send, HangUp, Save, Notice>;
 
   struct Takeover {
     JobRecord record;
@@ -112,6 +117,12 @@ class Coordinator {
     bool done = false;
     std::optional<msg::Finish> result;
     std::optional<Problem> loss;
+  };
+
+  struct Exchange {
+    std::vector<std::string> latest;  // by node rank, like the next
+    std::vector<bool> is_new;
+    size_t new_and_running = 0;
   };
 
   /// Kept up to date so that no message costs a pass over all nodes.
@@ -186,6 +197,10 @@ class Coordinator {
   void settle();
   void decide(Decide decision);
   void announce_decision();
+  void share(const Node& node, msg::Share share);
+  void consider_exchanges();
+  void publish(const Publish& outcome);
+  void let_nodes_give_way();
   void relay_stall(const msg::Stalled& stalled);
   void say_who_is_running();
   void save(bool round_over);
@@ -220,6 +235,7 @@ class Coordinator {
   size_t unfinished_ = 0;
   size_t silent_ = 0;
   std::optional<Stop> stop_;
+  std::map<Subject, Exchange> exchanges_;
   bool stall_relayed_ = false;
   bool holding_ = false;
   bool ranks_stuck_ = false;

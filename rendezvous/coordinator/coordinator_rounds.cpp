@@ -159,6 +159,7 @@ void Coordinator::start_round(const msg::StoreOpened& store) {
   if (!under_way_) set_under_way();
   ranks_stuck_ = stranded_ = false;
   idle_since_ = kNever;
+  exchanges_.clear();
   holding_ = !could_recover();
   if (!other_commands_.empty()) {
     Note note = note_of_hosts(Topic::commands_differ, std::exchange(other_commands_, {}));
@@ -267,6 +268,9 @@ void Coordinator::finish_slot(Node& node, msg::Finish finish) {
 void Coordinator::vacate(Slot& slot) {
   slot.done = true;
   --unfinished_;
+  for (auto& [subject, exchange] : exchanges_) {
+    if (exchange.is_new[&slot - slots_.data()]) --exchange.new_and_running;
+  }
   if (std::exchange(slot.silent, false)) --silent_;
 }
 
@@ -316,7 +320,7 @@ void Coordinator::settle() {
     Slot& slot = slots_[rank];
     if (slot.loss && !succeeded) judge.problems.push_back(*slot.loss);
     if (!slot.result) continue;
-    anyone_leaving = anyone_leaving || slot.result->leaving;
+    anyone_leaving = anyone_leaving || slot.result->leaving || slot.result->gives_way;
     judge.results.push_back({slot.host, static_cast<int>(rank), std::move(slot.result->payload)});
   }
   const bool our_own_doing =
@@ -327,8 +331,22 @@ void Coordinator::settle() {
   effects_.emplace_back(std::move(judge));
 }
 
+/// Only as far as other nodes can take their place.
+void Coordinator::let_nodes_give_way() {
+  for (Slot& slot : slots_) {
+    if (!slot.result || !slot.result->gives_way || slot.loss || !nodes_.contains(slot.node))
+      continue;
+    if (tally_.staying <= config_.min_nodes || (slot.node == self_ && !durable())) continue;
+    Node& node = nodes_.at(slot.node);
+    edit(node, [&] { node.leaving = slot.result->leaving = true; });
+    decision_.gave_way.push_back(slot.node);
+  }
+}
+
 void Coordinator::decide(Decide decision) {
   if (phase_ != Phase::judging) return;
+  decision_ = {round_};
+  let_nodes_give_way();
   const bool succeeded = std::ranges::all_of(slots_, is_success, &Slot::result);
   // Ranks fail when a node goes, often before its launcher is missed, so then failures cost
   // nothing.
@@ -350,7 +368,7 @@ void Coordinator::decide(Decide decision) {
   if (next == Decided::Next::restart) ++restarts_;
   // One restart covers both a failure and the loss of a node right after it.
   restart_charged_ = next == Decided::Next::restart;
-  decision_ = {round_, {next, std::move(decision.payload)}};
+  decision_.decided = {next, std::move(decision.payload)};
   phase_ = Phase::deciding;
   phase_deadline_ = now_ + kSavePatience;
   durable() ? save(true) : announce_decision();
@@ -378,6 +396,39 @@ void Coordinator::save(bool round_over) {
     if (stays && !record.ended()) record.roster.push_back({slot.node, slot.host});
   }
   effects_.emplace_back(Save{std::move(record), ++save_serial_});
+}
+
+void Coordinator::share(const Node& node, msg::Share share) {
+  if (open_slot(node, share.round) == nullptr) return;
+  Exchange& exchange = exchanges_[share.content.subject];
+  exchange.latest.resize(slots_.size());
+  exchange.is_new.resize(slots_.size());
+  exchange.latest[*node.slot] = std::move(share.content.payload);
+  if (!exchange.is_new[*node.slot]) ++exchange.new_and_running;
+  exchange.is_new[*node.slot] = true;
+}
+
+void Coordinator::consider_exchanges() {
+  for (auto& [subject, exchange] : exchanges_) {
+    if (unfinished_ == 0 || exchange.new_and_running < unfinished_) continue;
+    Gathered gathered{subject};
+    for (size_t rank = 0; rank < slots_.size(); ++rank) {
+      gathered.payloads.push_back(
+          {slots_[rank].host, static_cast<int>(rank), exchange.latest[rank]});
+    }
+    exchange.is_new.assign(slots_.size(), false);
+    exchange.new_and_running = 0;
+    effects_.emplace_back(std::move(gathered));
+  }
+}
+
+void Coordinator::publish(const Publish& outcome) {
+  const bool for_all = outcome.payloads.size() == 1;
+  if (phase_ != Phase::running || (!for_all && outcome.payloads.size() != slots_.size())) return;
+  if (for_all) return broadcast(msg::Share{round_, {outcome.subject, outcome.payloads[0]}});
+  for (const auto& [id, node] : nodes_) {
+    if (node.slot) send(node, msg::Share{round_, {outcome.subject, outcome.payloads[*node.slot]}});
+  }
 }
 
 void Coordinator::relay_stall(const msg::Stalled& stalled) {

@@ -97,6 +97,9 @@ std::vector<Member::Effect> Member::step(Event event, Instant now) {
                    stuck_ = true;
                    send(msg::Stuck{round_});
                  },
+                 [&](msg::Share& e) {
+                   if (running) send(shared_[e.content.subject] = {round_, e.content});
+                 },
                  [&](msg::StoreOpened& e) { send(*(store_ = std::move(e))); },
                  [&](Linked& e) { on_linked(std::move(e)); },
                  [&](Outage& e) { on_outage(std::move(e)); },
@@ -161,6 +164,7 @@ void Member::receive(Message message) {
                  },
                  [&](msg::RoundOver& m) {
                    const bool ours = in_round_ && m.round == round_;
+                   m.decided.gave_way = std::ranges::count(m.gave_way, id_) > 0;
                    if (ours || m.decided.next == Decided::Next::end)
                      end_round(std::move(m.decided));
                  },
@@ -169,6 +173,9 @@ void Member::receive(Message message) {
                    if (!in_round_) return;
                    notify(Say{{.topic = Topic::given_up, .parts = {*dropped_because_}}});
                    end_round({.next = Decided::Next::resize});
+                 },
+                 [&](msg::Share& m) {
+                   if (stage_ == Stage::running && m.round == round_) notify(std::move(m.content));
                  },
                  [&](msg::Abort& m) { end(Failed{std::move(m.problem)}); },
                  [&](msg::Refusal& m) { end(Refused{std::move(m.payload)}); },
@@ -218,9 +225,11 @@ void Member::end_round(Decided decided) {
 void Member::deliver_decision() {
   if (!decision_ || stage_ == Stage::idle || stage_ == Stage::running) return;
   Decided decided = *std::exchange(decision_, std::nullopt);
-  const bool last = decided.next == Decided::Next::end || (result_ && result_->leaving);
+  const bool last =
+      decided.next == Decided::Next::end || decided.gave_way || (result_ && result_->leaving);
   failure_.reset();
   result_.reset();
+  shared_.clear();
   store_.reset();
   effects_.emplace_back(CloseStore{});
   if (last) return end(std::move(decided));
@@ -240,6 +249,7 @@ void Member::repeat_standing_messages() {
   if (!in_round_) return;
   if (failure_) send(*failure_);
   if (stage_ == Stage::running) send(msg::Silent{round_, silent_});
+  for (const auto& [subject, share] : shared_) send(share);
   if (result_) send(*result_);
 }
 

@@ -1,6 +1,7 @@
 // One launcher's side of the protocol. It has no socket and no clock.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
@@ -37,9 +38,9 @@ class Member {
   struct Tick {};
   /// A bare message is the launcher's own word; its round is filled in here. `Outage` answers
   /// `Dial`, or ends a link. `Failed` means that no coordinator will ever have this node.
-  using Event =
-      std::variant<Join, msg::Refusal, msg::Fail, msg::Silent, msg::Finish, msg::Line, msg::Stalled,
-                   msg::Stuck, msg::StoreOpened, Linked, Outage, Received, Failed, Close, Tick>;
+  using Event = std::variant<Join, msg::Refusal, msg::Fail, msg::Silent, msg::Finish, msg::Line,
+                             msg::Stalled, msg::Stuck, msg::Share, msg::StoreOpened, Linked, Outage,
+                             Received, Failed, Close, Tick>;
 
   /// Answer with `Linked`, `Outage` or `Failed`.
   struct Dial {
@@ -127,6 +128,7 @@ class Member {
   Instant refused_at_ = kNever;
   std::optional<msg::Fail> failure_;
   std::optional<msg::Finish> result_;
+  std::map<Subject, msg::Share> shared_;
   std::optional<msg::StoreOpened> store_;
   std::optional<Decided> decision_;  // held until the launcher can take it
   std::optional<Note> dropped_because_;

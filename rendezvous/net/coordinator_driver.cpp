@@ -62,7 +62,7 @@ void CoordinatorDriver::perform(Coordinator::Effect& effect) {
                      farewells_.add(link.mapped()->release());
                  },
                  [&](Coordinator::Save& e) { handlers_.on_save(e); },
-                 [&](Judge& e) { handlers_.on_judge(std::move(e)); },
+                 [&](Notice& e) { handlers_.on_notice(std::move(e)); },
              },
              effect);
 }

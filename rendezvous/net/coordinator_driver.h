@@ -18,7 +18,7 @@ class CoordinatorDriver {
     std::function<void(Message)> to_own_member;
     /// The launcher on this connection is told to start its ranks.
     std::function<void(const Connection&)> on_starting;
-    std::function<void(Judge)> on_judge;
+    std::function<void(Notice)> on_notice;
     std::function<void(const Coordinator::Save&)> on_save;
     std::function<void()> on_done;
   };

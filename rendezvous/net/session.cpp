@@ -127,7 +127,7 @@ class Session::Impl : public std::enable_shared_from_this<Impl> {
             .to_own_member =
                 [this](Message message) { feed(Member::Received{std::move(message)}); },
             .on_starting = [this](const Connection& link) { store_.gate().vouch_for(link); },
-            .on_judge = [this](Judge judge) { post(std::move(judge)); },
+            .on_notice = [this](Notice notice) { post(std::move(notice)); },
             .on_save = [this](const Coordinator::Save& save) { finder_->save(save); },
             .on_done = [this] { continue_closing(); }});
     feed(Member::Linked{.target = config_.host_name, .own_process = true});
@@ -312,9 +312,19 @@ void Session::set_silent(bool silent) { impl_->feed(msg::Silent{.silent = silent
 
 void Session::announce(std::string text) { impl_->feed(msg::Line{{.detail = std::move(text)}}); }
 
+void Session::share(Subject subject, std::string payload) {
+  impl_->feed(msg::Share{.content = {subject, bounded(std::move(payload))}});
+}
+
+void Session::publish(Subject subject, std::vector<std::string> payloads) {
+  for (std::string& payload : payloads) payload = bounded(std::move(payload));
+  impl_->feed_coordinator(Coordinator::Publish{subject, std::move(payloads)});
+}
+
 void Session::finish(RoundResult result) {
   impl_->feed(msg::Finish{.succeeded = result.succeeded,
                           .leaving = result.leaving,
+                          .gives_way = result.gives_way,
                           .payload = bounded(std::move(result.payload))});
 }
 

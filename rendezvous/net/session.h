@@ -41,12 +41,21 @@ class Session {
   /// Shown as `Say` on every node, this one included.
   void announce(std::string text);
 
+  /// This node's part of an exchange, as often as it likes while its ranks run. It leads to
+  /// `Gathered`.
+  void share(Subject subject, std::string payload);
+  /// Answers `Gathered`, with one payload for all or one for each node rank. A node whose link is
+  /// down at that moment misses it.
+  void publish(Subject subject, std::vector<std::string> payloads);
+
   struct RoundResult {
     bool succeeded = false;
-    /// This node will not join again: it was told to stop, or its GPU has failed. It still gets
-    /// `Decided`, which says what the others do.
+    /// This node will not join again: it was told to stop. It still gets `Decided`, which says what
+    /// the others do.
     bool leaving = false;
     std::string payload;
+    /// Its GPU seems to have failed, so it leaves if the job can go on without it.
+    bool gives_way = false;
   };
   /// This node's ranks are all gone.
   void finish(RoundResult result);

@@ -66,7 +66,8 @@ struct Judge {
 struct Decided {
   enum class Next { restart, resize, end };  // call `join` again for the first two
   Next next = Next::end;
-  std::string payload;  // what the coordinator gave to `decide`
+  std::string payload;    // what the coordinator gave to `decide`
+  bool gave_way = false;  // the job goes on without this node, which had offered that
 };
 
 /// A node refused to start, so the job is over on every node.
@@ -89,6 +90,22 @@ struct StoreStalled {
   std::vector<uint16_t> waiting_ports;  // source ports of this node's connections that wait
 };
 
-using Notice = std::variant<Started, Stop, Judge, Decided, Refused, Failed, Say, StoreStalled>;
+/// What the nodes of a running round compare. Each subject is an exchange of its own.
+enum class Subject : uint8_t { nodes, paths, ranks };
+
+/// On the coordinator only: every node whose ranks still run has shared something new.
+struct Gathered {
+  Subject subject = Subject::nodes;
+  std::vector<NodePayload> payloads;  // each node's latest, by node rank
+};
+
+/// What the coordinator's launcher gave to `publish`.
+struct Published {
+  Subject subject = Subject::nodes;
+  std::string payload;
+};
+
+using Notice = std::variant<Started, Stop, Judge, Decided, Refused, Failed, Say, StoreStalled,
+                            Gathered, Published>;
 
 }  // namespace ddprun::rdzv

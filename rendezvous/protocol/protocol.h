@@ -80,7 +80,8 @@ struct Finish {
   int round = 0;
   bool succeeded = false;
   bool leaving = false;
-  bool stopped = false;  // it was told to stop, so how its ranks ended says nothing
+  bool gives_way = false;  // it leaves if the job can go on without it
+  bool stopped = false;    // it was told to stop, so how its ranks ended says nothing
   std::string payload;
 };
 /// Its ranks wait for a node that is out of sight, and for nothing else.
@@ -120,6 +121,7 @@ struct Halt {
 struct RoundOver {
   int round = 0;
   Decided decided;
+  std::vector<NodeId> gave_way;
 };
 /// The job goes on without this node, which may join again.
 struct Dropped {
@@ -142,6 +144,11 @@ struct Refusal {
 struct Line {
   Note note;
 };
+/// From a member, its part of an exchange. From the coordinator, the outcome.
+struct Share {
+  int round = 0;
+  Published content;
+};
 struct Stalled {
   int round = 0;
   std::vector<Endpoint> clients;
@@ -150,10 +157,11 @@ struct Stalled {
 }  // namespace msg
 
 /// The index is the tag on the wire: add at the end, and raise `kProtocolVersion`.
-using Message = std::variant<msg::Hello, msg::Ready, msg::StoreOpened, msg::Fail, msg::Silent,
-                             msg::Finish, msg::Pong, msg::Bye, msg::Welcome, msg::OpenStore,
-                             msg::Start, msg::Halt, msg::RoundOver, msg::Dropped, msg::Abort,
-                             msg::Ping, msg::Refusal, msg::Line, msg::Stalled, msg::Stuck>;
+using Message =
+    std::variant<msg::Hello, msg::Ready, msg::StoreOpened, msg::Fail, msg::Silent, msg::Finish,
+                 msg::Pong, msg::Bye, msg::Welcome, msg::OpenStore, msg::Start, msg::Halt,
+                 msg::RoundOver, msg::Dropped, msg::Abort, msg::Ping, msg::Refusal, msg::Line,
+                 msg::Stalled, msg::Stuck, msg::Share>;
 
 /// Makes one visitor of several lambdas.
 template <typename... Cases>

@@ -213,6 +213,22 @@ def test_a_strangers_job_is_turned_away_without_harm(box, static):
     finish(box, first, static(1, "--rdzv-id", "ours"))
 
 
+def test_one_ecc_error_does_not_evict_a_node_that_nothing_can_replace(box, static):
+    box.write(
+        "job.py",
+        """
+        import os, time
+        if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
+            if os.environ["RANK"] == "1":
+                raise RuntimeError("CUDA error: uncorrectable ECC error encountered")
+            time.sleep(600)
+        """,
+    )
+    runs = [static(rank, "--max-restarts", 1) for rank in (0, 1)]
+    finish(box, *runs)
+    assert "attempt 0 failed [gpu-hardware-fault]" in runs[1].stderr
+
+
 def test_a_refusal_on_one_node_is_shown_on_all(box, static):
     first = static(0)
     second = box.start("--nnodes", 2, "--node-rank", 1, "--master-port", static.port, "absent.py")

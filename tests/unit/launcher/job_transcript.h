@@ -65,7 +65,8 @@ struct Words {
   S operator()(const P::SetSilent&) const { return "set-silent"; }
   S operator()(const P::TellAllNodes&) const { return "tell-all"; }
   S operator()(const P::FinishRound& effect) const {
-    return S(effect.succeeded ? "finish:ok" : "finish:failed") + (effect.leaving ? ",leaving" : "");
+    return S(effect.succeeded ? "finish:ok" : "finish:failed") +
+           (effect.leaving ? ",leaving" : "") + (effect.gives_way ? ",giving-way" : "");
   }
   S operator()(const P::Decide& effect) const {
     return effect.may_restart ? "decide" : "decide:final";

@@ -57,6 +57,10 @@ void Cluster::decide(Launcher& launcher, std::string payload, bool may_restart) 
   feed(launcher, Coordinator::Decide{std::move(payload), may_restart});
 }
 
+void Cluster::publish(Launcher& launcher, Coordinator::Publish outcome) {
+  feed(launcher, std::move(outcome));
+}
+
 void Cluster::feed(Launcher& launcher, Coordinator::Event event) {
   if (!launcher.coordinator) return;
   for (auto& effect : launcher.coordinator->step(std::move(event), now_)) perform(launcher, effect);
@@ -141,7 +145,7 @@ void Cluster::perform(Launcher& launcher, Coordinator::Effect& effect) {
                    transmit(e.link, false, std::nullopt);
                  },
                  [&](Coordinator::Save& e) { save(launcher, e); },
-                 [&](Judge& e) { notify(launcher, std::move(e)); },
+                 [&](Notice& e) { notify(launcher, std::move(e)); },
              },
              effect);
 }

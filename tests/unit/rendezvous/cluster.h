@@ -44,6 +44,7 @@ class Cluster {
   /// A call by the launcher. Notices follow from `run`, through `on_notice`.
   void call(Launcher& launcher, Member::Event event);
   void decide(Launcher& launcher, std::string payload, bool may_restart);
+  void publish(Launcher& launcher, Coordinator::Publish outcome);
   /// The launcher exits in good order.
   void close(Launcher& launcher);
 

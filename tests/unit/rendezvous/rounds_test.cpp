@@ -148,6 +148,39 @@ TEST_F(Rounds, ASpareStepsInForANodeThatLeaves) {
   EXPECT_EQ(place(spare).restart_count, 0);
 }
 
+TEST_F(Rounds, ANodeGivesWayOnlyIfAnotherCanTakeItsPlace) {
+  config.max_restarts = 1;
+  join("n1");
+  Launcher& second = join("n2");
+  act(second, msg::Finish{.gives_way = true});
+  EXPECT_EQ(place(second).restart_count, 1);
+  Launcher& spare = join("n3");
+  act(second, msg::Finish{.gives_way = true});
+  EXPECT_TRUE(last<Decided>(second).gave_way);
+  EXPECT_EQ(place(spare).restart_count, 1);
+}
+
+TEST_F(Rounds, AnExchangeWaitsForEveryRunningNodeAndMayBeRepeated) {
+  Launcher& first = join("n1");
+  Launcher& second = join("n2");
+  const auto share = [&](Launcher& node, const char* payload) {
+    act(node, msg::Share{.content = {Subject::ranks, payload}});
+  };
+  share(first, "old");
+  share(first, "a");
+  EXPECT_TRUE(all<Gathered>(first).empty());
+  cluster.break_link(second);
+  share(second, "b");
+  EXPECT_EQ(last<Gathered>(first).payloads.at(0).payload, "a");
+  EXPECT_TRUE(all<Gathered>(second).empty());
+  cluster.publish(first, {Subject::ranks, {"for n1", "for n2"}});
+  share(first, "c");
+  EXPECT_EQ(last<Published>(second).payload, "for n2");
+  act(second, msg::Finish{.succeeded = true});
+  EXPECT_EQ(all<Gathered>(first).size(), 2U);
+  EXPECT_EQ(last<Gathered>(first).payloads.at(1).payload, "b");
+}
+
 TEST_F(Rounds, ACoordinatorThatLeavesEndsTheJobWithOneVerdict) {
   Launcher& first = join("n1");
   join("n2");

@@ -25,7 +25,8 @@ class ScriptedJob : public testing::Test {
       if (std::holds_alternative<Stop>(notice))
         cluster.call(node, msg::Finish{.payload = "stopped"});
       if (std::holds_alternative<Judge>(notice)) cluster.decide(node, "verdict", may_restart);
-      if (over || (decided && decided->next == Next::end)) return cluster.close(node);
+      if (over || (decided && (decided->next == Next::end || decided->gave_way)))
+        return cluster.close(node);
       if (decided) cluster.call(node, Member::Join{});
     };
   }

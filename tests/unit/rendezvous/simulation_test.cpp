@@ -163,7 +163,7 @@ class RandomJob {
                    [&](const Say& e) {
                      if (verbose_) trace(node, "says " + describe(e));
                    },
-                   [](const StoreStalled&) {},
+                   [](const auto&) {},
                },
                notice);
   }
