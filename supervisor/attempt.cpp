@@ -8,6 +8,7 @@
 #include "supervisor/base/text.h"
 #include "supervisor/diagnosis/blame/rank_failure.h"
 #include "supervisor/diagnosis/model/cause_ids.h"
+#include "supervisor/evidence/capture_library.h"
 #include "supervisor/evidence/inspection.h"
 #include "supervisor/evidence/volumes.h"
 
@@ -47,7 +48,7 @@ Attempt::Attempt(const Services& services, AttemptSettings settings, AttemptList
       listener_(std::move(listener)),
       machine_(services.loop),
       ranks_(services.reaper, services.processes),
-      stopper_(services.processes, listener_.say),
+      stopper_(services.processes, settings_.grace, listener_.say),
       starter_(services.loop),
       log_reader_(services.loop),
       inspector_(services.loop),
@@ -153,7 +154,6 @@ void Attempt::children_changed() {
     }
   }
   read_failed_ranks();
-  if (policy_->aborting()) dispatch(StopPolicy::Aborting{ranks_.still_aborting()});
   if (policy_->sweeping() && ended.empty()) look_at_processes();
 }
 
@@ -229,9 +229,30 @@ void Attempt::apply(const StopPolicy::Inspect& effect) {
   });
 }
 
-void Attempt::apply(const StopPolicy::AbortForStacks&) {
-  if (settings_.has_faulthandler) ranks_.abort_for_stacks();
-  dispatch(StopPolicy::Aborting{ranks_.still_aborting()});
+void Attempt::apply(const StopPolicy::AskForStacks&) {
+  awaited_stacks_ = ranks_.without_stacks();
+  const auto ask = [pids = awaited_stacks_] {
+    std::vector<pid_t> unasked;
+    for (const pid_t pid : pids) {
+      if (!os::is_python(pid) || !request_stack(pid)) unasked.push_back(pid);
+    }
+    // A stopped process cannot answer. It goes last, so that the others answer before it moves on.
+    for (const pid_t pid : pids) {
+      if (const auto process = os::read_process(pid); process && process->state == 'T')
+        ::kill(pid, SIGCONT);
+    }
+    return unasked;
+  };
+  inspector_.run(kStackDeadline, ask, [this](const auto& unasked) {
+    for (const pid_t pid : unasked.value_or(std::vector<pid_t>{})) awaited_stacks_.erase(pid);
+    if (awaited_stacks_.empty()) dispatch(StopPolicy::StacksReceived{});
+  });
+}
+
+void Attempt::add_stack(pid_t pid, std::string_view dump) {
+  if (awaited_stacks_.erase(pid) == 0) return;
+  ranks_.set_stack(pid, parse_faulthandler_dump(dump));
+  if (awaited_stacks_.empty()) dispatch(StopPolicy::StacksReceived{});
 }
 
 void Attempt::apply(const StopPolicy::SignalRanks& effect) {

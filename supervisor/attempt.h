@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "supervisor/evidence/machine_watch.h"
@@ -35,7 +36,6 @@ struct AttemptSettings {
   std::optional<os::Clock::duration> hang_timeout;
   std::optional<ProgressPattern> progress_pattern;
   std::optional<os::Clock::duration> uninterruptible_timeout;
-  bool has_faulthandler = false;
   std::string interpreter;
   Environment environment;           // the launcher's
   std::vector<std::string> folders;  // that the job is known to write to
@@ -62,6 +62,8 @@ class Attempt {
   /// Passes a signal on to the ranks.
   void forward(int signal);
   void add_crash(ReceivedCrash crash);
+  /// A process's answer to `request_stack`.
+  void add_stack(pid_t pid, std::string_view dump);
   /// Call after each round of reaping.
   void children_changed();
   /// Call when the launcher has been suspended, which was no silence of the ranks'.
@@ -84,7 +86,7 @@ class Attempt {
   void apply(const StopPolicy::TellOthers& effect);
   void apply(const StopPolicy::ClaimRanks& effect);
   void apply(const StopPolicy::Inspect& effect);
-  void apply(const StopPolicy::AbortForStacks& effect);
+  void apply(const StopPolicy::AskForStacks& effect);
   void apply(const StopPolicy::SignalRanks& effect);
   void apply(const StopPolicy::SayWaiting& effect);
   void apply(const StopPolicy::Sweep& effect);
@@ -112,6 +114,7 @@ class Attempt {
   os::Worker log_reader_;
   std::vector<RankRecord> unread_failures_;
   os::Worker inspector_;
+  std::set<pid_t> awaited_stacks_;
 
   os::Timer policy_timer_;
   os::Timer stuck_timer_;

@@ -13,7 +13,9 @@ namespace ddprun {
 namespace {
 
 // A program may be about to open its file, or be between two files.
-constexpr std::chrono::seconds kWatchStrayFor{1};
+constexpr std::chrono::seconds kWatchIdleStrayFor{1};
+constexpr std::chrono::seconds kWatchBusyStrayFor{10};
+constexpr std::chrono::seconds kIdleBeforeHandlersAreSignalled{2};
 constexpr size_t kMaxNamed = 8;
 
 std::vector<os::ProcessInfo> tree_of(pid_t root, const std::vector<os::ProcessInfo>& all) {
@@ -23,6 +25,7 @@ std::vector<os::ProcessInfo> tree_of(pid_t root, const std::vector<os::ProcessIn
 /// A process of a DataLoader or of a pool, however it was started.
 bool is_worker(const os::ProcessInfo& process) {
   return os::is_python(process.pid) &&
+         process.pid != process.session &&  // a preloaded rank is a fork too
          (process.forked_without_exec ||
           contains_any(os::read_command_line(process.pid),
                        {"--multiprocessing-fork", "multiprocessing.forkserver", "popen_loky_posix",
@@ -33,10 +36,20 @@ bool is_python_program(const os::ProcessInfo& process) {
   return os::is_python(process.pid) && !is_worker(process) && !cleans_up_after_ranks(process);
 }
 
+/// Started by a Python program, or by one that has just ended. The child of a shell may instead be
+/// the job itself.
+bool is_side_task(const os::ProcessInfo& process) {
+  if (process.pid == process.group) return false;
+  const auto parents_program = os::read_link(fmt::format("/proc/{}/exe", process.parent));
+  return process.parent == ::getpid() || !parents_program ||
+         contains(base_name(*parents_program), "python");
+}
+
 bool waits_for_work(pid_t worker) {
   const os::BlockedCall call = os::read_blocked_call(worker);
   return call.name == "futex" || call.name == "poll" || call.name == "epoll" ||
-         call.name == "recv" || (call.name == "read" && !call.file.starts_with('/'));
+         call.name == "recv" || call.name == "wait" ||
+         (call.name == "read" && !call.file.starts_with('/'));
 }
 
 /// Not a device, shared memory, a file that is gone, or the job's own output.
@@ -87,9 +100,9 @@ std::vector<os::ProcessInfo> orphans_in(std::vector<os::ProcessInfo> all) {
 
 }  // namespace
 
-ProcessStopper::ProcessStopper(const JobProcesses& processes,
+ProcessStopper::ProcessStopper(const JobProcesses& processes, os::Clock::duration grace,
                                std::function<void(const std::string&)> say)
-    : processes_(processes), say_(std::move(say)) {}
+    : processes_(processes), grace_(grace), say_(std::move(say)) {}
 
 void ProcessStopper::send(const Processes& processes, int signal) {
   for (const os::ProcessInfo& process : processes) {
@@ -128,29 +141,32 @@ void ProcessStopper::signal_ranks(const std::vector<pid_t>& ranks, int signal, b
 
 std::set<pid_t> ProcessStopper::hold_back(const Processes& group, int signal, bool spare_writers) {
   std::set<pid_t> held;
-  if (group.size() < 2) return held;
+  if (std::ranges::all_of(group, [](const auto& each) { return each.pid == each.group; }))
+    return held;
+  const auto hold = [&](const Processes& tree) {
+    for (const os::ProcessInfo& process : tree) held.insert(process.pid);
+  };
   const auto handles = [&](const os::ProcessInfo& process) { return process.catches(signal); };
   for (const os::ProcessInfo& program : group) {
-    if (!is_python_program(program)) continue;
+    if (!handles(program) || !is_python_program(program)) continue;
     const std::set<pid_t> readers = readers_of(program.pid, group);
     for (const os::ProcessInfo& other : group) {
-      const bool is_child = other.parent == program.pid;
-      const bool is_needed =
-          handles(program) && (readers.contains(other.pid) || (is_child && is_worker(other)));
-      if (!is_needed && !(is_child && spare_writers)) continue;
-      const Processes tree = tree_of(other.pid, group);
-      if (is_needed) {
-        held_back_[other.pid] = program.pid;
-      } else {
-        // Whoever handles the signal has a use for it. To the others it only means death.
-        if (std::ranges::any_of(tree, handles) || std::ranges::any_of(tree, is_python_program))
-          continue;
-        const auto file = file_in_use(tree);
-        if (!file) continue;
-        if (!is_worker(other)) let_finish(other, *file);
-      }
-      for (const os::ProcessInfo& process : tree) held.insert(process.pid);
+      if (!readers.contains(other.pid) && (other.parent != program.pid || !is_worker(other)))
+        continue;
+      held_back_[other.pid] = program.pid;
+      hold(tree_of(other.pid, group));
     }
+  }
+  for (const os::ProcessInfo& root : group) {
+    if (!spare_writers || held.contains(root.pid) || !is_side_task(root)) continue;
+    // Whoever handles the signal has a use for it. To the others it only means death.
+    const Processes tree = tree_of(root.pid, group);
+    if (std::ranges::any_of(tree, handles) || std::ranges::any_of(tree, is_python_program))
+      continue;
+    const auto file = file_in_use(tree);
+    if (!file) continue;
+    if (!is_worker(root)) let_finish(root, *file);
+    hold(tree);
   }
   return held;
 }
@@ -163,23 +179,46 @@ void ProcessStopper::signal_unneeded(const Processes& all) {
   std::map<pid_t, std::vector<pid_t>> by_program;
   for (const auto& [root, program] : held_back_) by_program[program].push_back(root);
   for (const auto& [program, roots] : by_program) {
-    const bool is_gone = std::ranges::count(all, program, &os::ProcessInfo::pid) == 0;
-    if (!is_gone) {
-      // It is past saving if it waits for a worker's end, unless that worker is the one that saves.
-      const std::optional<pid_t> awaited = os::read_blocked_call(program).awaited_child;
-      if (!awaited || !held_back_.contains(*awaited) || file_in_use(tree_of(*awaited, all)))
-        continue;
-    }
+    const auto alive = std::ranges::find(all, program, &os::ProcessInfo::pid);
+    const bool is_gone = alive == all.end();
+    // It is past saving if it waits for a worker's end, unless that worker is the one that saves.
+    const auto joined = os::read_blocked_call(program).awaited_child;
+    const bool is_done =
+        is_gone || (joined && held_back_.contains(*joined) && !file_in_use(tree_of(*joined, all)));
+    const auto idle = is_gone ? os::Clock::duration() : idle_for(*alive);
     for (const pid_t root : roots) {
       const Processes tree = tree_of(root, all);
       const bool reads_output = !tree.empty() && !is_worker(tree[0]);
-      if ((reads_output && !is_gone) || file_in_use(tree)) continue;
+      if (reads_output && !is_gone) continue;
+      const bool is_due =
+          (is_done && !file_in_use(tree)) || (!reads_output && is_awaited(tree, idle));
+      if (!is_due) continue;
       held_back_.erase(root);
       if (reads_output) continue;  // it ends with its input, or else is swept
       for (const os::ProcessInfo& process : tree) signalled_.insert(process.pid);
       send(tree, signal_);
     }
   }
+}
+
+os::Clock::duration ProcessStopper::idle_for(const os::ProcessInfo& program) {
+  Activity& activity = activity_[program.pid];
+  // A wait that wakes now and then costs a tick at most.
+  const bool has_run = program.cpu_ticks > std::exchange(activity.cpu_ticks, program.cpu_ticks) + 1;
+  if (has_run || !waits_for_work(program.pid)) activity.last_busy = os::Clock::now();
+  return os::Clock::now() - activity.last_busy;
+}
+
+// A program that only waits may be a wrapper, as around `torch.multiprocessing.spawn`, whose
+// workers are the ones that save. Or it waits for a batch or for another rank, and is yet to save.
+bool ProcessStopper::is_awaited(const Processes& worker, os::Clock::duration program_idle_for) {
+  if (worker.empty()) return true;
+  if (worker[0].name == "pt_data_worker") return false;
+  if (worker[0].catches(signal_)) {
+    return program_idle_for >=
+           std::min<os::Clock::duration>(kIdleBeforeHandlersAreSignalled, grace_ / 2);
+  }
+  return program_idle_for >= grace_ / 2 && !file_in_use(worker);
 }
 
 std::optional<std::string> ProcessStopper::file_in_use(const Processes& tree) {
@@ -233,7 +272,13 @@ bool ProcessStopper::sweep_stray(const Processes& tree, std::vector<std::string>
     return true;
   }
   const auto now = os::Clock::now();
-  if (!worker && now - first_seen_.emplace(root.pid, now).first->second < kWatchStrayFor)
+  Activity& activity = activity_[root.pid];
+  if (std::ranges::any_of(
+          tree, [](const auto& each) { return each.state == 'R' || each.state == 'D'; })) {
+    activity.last_busy = now;
+  }
+  if (!worker && now - activity.last_busy < kWatchIdleStrayFor &&
+      now - activity.first_seen < kWatchBusyStrayFor)
     return true;
   // Workers are parts of their rank, and their end is no news.
   if (!worker) ended.push_back(name_of(root));

@@ -3,8 +3,8 @@
 //
 // A rank's whole process group gets the signal, as under torchrun, but for those that a Python
 // program needs while it saves: its workers, and whatever reads its output. These get it once that
-// program is gone, or is waiting for one of them to end. What the ranks leave behind gets SIGTERM,
-// unless it is writing a file or sending one.
+// program is gone, or seems to be waiting for them to get it. What the ranks leave behind gets
+// SIGTERM, unless it is writing a file or sending one.
 #pragma once
 
 #include <functional>
@@ -22,7 +22,8 @@ namespace ddprun {
 
 class ProcessStopper {
  public:
-  ProcessStopper(const JobProcesses& processes, std::function<void(const std::string&)> say);
+  ProcessStopper(const JobProcesses& processes, os::Clock::duration grace,
+                 std::function<void(const std::string&)> say);
 
   /// `ranks` lead their process groups. With `spare_writers`, a copy that a rank has started may
   /// finish; without, the signal also reaches those that were being left to finish.
@@ -43,6 +44,9 @@ class ProcessStopper {
   /// Returns those that do not get the signal now.
   std::set<pid_t> hold_back(const Processes& group, int signal, bool spare_writers);
   void signal_unneeded(const Processes& all);
+  /// For how long it has done nothing but wait, as far as these looks can tell.
+  os::Clock::duration idle_for(const os::ProcessInfo& program);
+  bool is_awaited(const Processes& worker, os::Clock::duration program_idle_for);
   /// The file that one of `tree` is writing or sending.
   std::optional<std::string> file_in_use(const Processes& tree);
   void let_finish(const os::ProcessInfo& root, const std::string& file);
@@ -51,14 +55,21 @@ class ProcessStopper {
   void name_killed(const Processes& roots);
   void send(const Processes& processes, int signal);
 
+  struct Activity {
+    uint64_t cpu_ticks = 0;
+    os::Clock::time_point first_seen = os::Clock::now();
+    os::Clock::time_point last_busy = first_seen;
+  };
+
   const JobProcesses& processes_;
+  os::Clock::duration grace_;
   std::function<void(const std::string&)> say_;
   int signal_ = 0;
-  std::set<pid_t> signalled_;                          // together with their rank
-  std::map<pid_t, pid_t> held_back_;                   // and the program that needs each
-  std::map<pid_t, std::string> writers_;               // and the file of each
-  std::map<pid_t, os::Clock::time_point> first_seen_;  // of strays
-  std::set<pid_t> terminated_;                         // strays that have had SIGTERM
+  std::set<pid_t> signalled_;             // together with their rank
+  std::map<pid_t, pid_t> held_back_;      // and the program that needs each
+  std::map<pid_t, std::string> writers_;  // and the file of each
+  std::map<pid_t, Activity> activity_;    // of strays, and of programs with workers held back
+  std::set<pid_t> terminated_;            // strays that have had SIGTERM
   std::set<pid_t> named_;
   std::map<pid_t, uint64_t> bytes_written_;  // by workers, at the last look
 };

@@ -1,8 +1,5 @@
 #include "supervisor/rank_set.h"
 
-#include <sys/resource.h>
-#include <sys/syscall.h>
-
 #include <algorithm>
 #include <csignal>
 
@@ -14,14 +11,6 @@ namespace {
 
 constexpr size_t kMaxCrashesPerRank = 8;
 constexpr size_t kMaxErrorFileBytes = 1 << 20;
-
-/// A limit of 1 also stops a core that is piped to a program, which 0 does not.
-void forbid_core_dump(pid_t pid) {
-  for (const rlim_t size : {1, 0}) {
-    const rlimit limit{size, size};
-    if (::prlimit(pid, RLIMIT_CORE, &limit, nullptr) == 0) return;
-  }
-}
 
 }  // namespace
 
@@ -86,8 +75,6 @@ std::vector<RankRecord> RankSet::take_ended() {
 }
 
 void RankSet::add_crash(ReceivedCrash crash) {
-  const auto& sender = crash.record.sender;
-  if (sender && sender->pid == ::getpid()) return;  // our own request for a stack
   auto rank = std::ranges::find(ranks_, crash.session, &Rank::pid);
   if (rank == ranks_.end()) {
     rank = std::ranges::find(ranks_, crash.local_rank,
@@ -132,27 +119,21 @@ void RankSet::set_stacks(const std::vector<RankOutcome>& inspected) {
   }
 }
 
-void RankSet::abort_for_stacks() {
-  std::vector<pid_t> targets;
+void RankSet::set_stack(pid_t pid, const std::vector<PythonFrame>& stack) {
   for (Rank& rank : ranks_) {
-    const auto& snapshots = rank.outcome.snapshots;
-    if (!rank.alive || snapshots.empty() || !snapshots[0].stack.empty()) continue;
-    const auto process = os::read_process(snapshots[0].pid);
-    if (!process || process->session != rank.pid() || !os::is_python(process->pid)) continue;
-    rank.outcome.aborted_for_stack = true;
-    rank.output.mute();  // the report shows the stacks, grouped
-    forbid_core_dump(process->pid);
-    targets.push_back(process->pid);
+    const auto process = std::ranges::find(rank.outcome.snapshots, pid, &ProcessSnapshot::pid);
+    if (process != rank.outcome.snapshots.end()) process->stack = stack;
   }
-  // Held still, so that no rank moves on because another has just died.
-  for (const pid_t pid : targets) ::kill(pid, SIGSTOP);
-  for (const pid_t pid : targets) ::syscall(SYS_tgkill, pid, pid, SIGABRT);
-  for (const pid_t pid : targets) ::kill(pid, SIGCONT);
 }
 
-int RankSet::still_aborting() const {
-  return static_cast<int>(std::ranges::count_if(
-      ranks_, [](const Rank& rank) { return rank.alive && rank.outcome.aborted_for_stack; }));
+std::set<pid_t> RankSet::without_stacks() const {
+  std::set<pid_t> pids;
+  for (const Rank& rank : ranks_) {
+    for (const ProcessSnapshot& process : rank.outcome.snapshots) {
+      if (rank.alive && process.stack.empty()) pids.insert(process.pid);
+    }
+  }
+  return pids;
 }
 
 std::optional<int> RankSet::rank_of(pid_t pid) const {

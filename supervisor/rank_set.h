@@ -3,6 +3,7 @@
 #include <deque>
 #include <functional>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "supervisor/evidence/crash_listener.h"
@@ -59,9 +60,9 @@ class RankSet {
   void snapshot();
   /// Takes the stacks from copies of the snapshots.
   void set_stacks(const std::vector<RankOutcome>& inspected);
-  /// Makes faulthandler dump each Python rank whose stack is unknown, which kills it.
-  void abort_for_stacks();
-  int still_aborting() const;
+  void set_stack(pid_t pid, const std::vector<PythonFrame>& stack);
+  /// The processes in the live ranks' snapshots whose stack is unknown.
+  std::set<pid_t> without_stacks() const;
 
   std::optional<int> rank_of(pid_t pid) const;
 

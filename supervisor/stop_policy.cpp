@@ -13,7 +13,7 @@ constexpr auto kCulpritWait = 3s;
 constexpr auto kLastRankWait = 12s;  // on top, when every other rank of the job has lost this one
 constexpr auto kOwnSignalWait = 250ms;
 constexpr auto kInspectLimit = 10s;  // a backstop; the inspection has shorter deadlines of its own
-constexpr auto kAbortWait = 2s;
+constexpr auto kStackAnswerWait = 2s;
 constexpr auto kSayWaitingAfter = 3s;
 constexpr auto kUnkillableAfter = 10s;
 constexpr auto kLeastWaitBeforeRestart = 60s;  // freeing pinned memory can take half of that
@@ -111,11 +111,11 @@ void StopPolicy::on(const Interrupted& event) {
 void StopPolicy::on(const Inspected&) {
   if (phase_ != Phase::inspecting) return;
   const bool stuck = reason_ == StopReason::hang || reason_ == StopReason::timed_out;
-  stuck && !interruption_ ? abort_for_stacks() : stop();
+  stuck && !interruption_ ? ask_for_stacks() : stop();
 }
 
-void StopPolicy::on(const Aborting& event) {
-  if (phase_ != Phase::aborting || event.remaining > 0) return;
+void StopPolicy::on(const StacksReceived&) {
+  if (phase_ != Phase::asking) return;
   grace_ends_ ? kill() : stop();
 }
 
@@ -148,8 +148,8 @@ void StopPolicy::on(const Tick&) {
                                                       : Inspect::Depth::proc);
     case Phase::inspecting:
       return on(Inspected{});
-    case Phase::aborting:
-      return on(Aborting{0});
+    case Phase::asking:
+      return on(StacksReceived{});
     case Phase::stopping:
       return end_grace();
     case Phase::killing:  // what is left is stuck in the kernel
@@ -172,9 +172,9 @@ void StopPolicy::inspect(Inspect::Depth depth) {
   enter(Phase::inspecting, now_ + kInspectLimit);
 }
 
-void StopPolicy::abort_for_stacks() {
-  effects_.emplace_back(AbortForStacks{});
-  enter(Phase::aborting, now_ + kAbortWait);
+void StopPolicy::ask_for_stacks() {
+  effects_.emplace_back(AskForStacks{});
+  enter(Phase::asking, now_ + kStackAnswerWait);
 }
 
 void StopPolicy::stop() {
@@ -186,7 +186,7 @@ void StopPolicy::stop() {
 
 void StopPolicy::end_grace() {
   grace_ends_ = now_;
-  interruption_ && interruption_->signal == SIGINT ? abort_for_stacks() : kill();
+  interruption_ && interruption_->signal == SIGINT ? ask_for_stacks() : kill();
 }
 
 void StopPolicy::kill() {

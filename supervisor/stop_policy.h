@@ -4,10 +4,10 @@
 //      |                                                                         v
 //      +--a culprit fails, another node says stop, a signal----------------> inspecting
 //                                                                                |
-//   done <-- sweeping <-- killing <-- [aborting] <-- stopping <-- [aborting] <---+
+//   done <-- sweeping <-- killing <-- [ asking ] <-- stopping <-- [ asking ] <---+
 //
-// `inspecting` and `aborting` learn where the ranks stand, and are skipped when that is of no use.
-// `aborting` comes first for a job that is hung, and last after Ctrl-C, where ranks get their
+// `inspecting` and `asking` learn where the ranks stand, and are skipped when that is of no use.
+// `asking` comes first for a job that is hung, and last after Ctrl-C, where ranks get their
 // chance to save. Whenever the last rank ends, the policy goes to `sweeping`, which ends what the
 // ranks left behind, or straight to `done` if nothing went wrong. A signal in any phase is passed
 // on at once; only a second Ctrl-C shortens a wait.
@@ -49,18 +49,15 @@ class StopPolicy {
     bool from_terminal = false;
   };
   struct Inspected {};
-  /// The answer to `AbortForStacks`, and again as the aborted ranks end.
-  struct Aborting {
-    int remaining = 0;
-  };
+  struct StacksReceived {};
   /// The answer to `Sweep`, and again every so often while sweeping.
   struct Leftovers {
     int count = 0;
     bool any_in_grace = false;  // signalled with its rank, writing, or cleaning up after a rank
   };
   struct Tick {};
-  using Event =
-      std::variant<RankEnded, StopRequested, Interrupted, Inspected, Aborting, Leftovers, Tick>;
+  using Event = std::variant<RankEnded, StopRequested, Interrupted, Inspected, StacksReceived,
+                             Leftovers, Tick>;
 
   struct TellOthers {
     StopReason reason;
@@ -70,7 +67,8 @@ class StopPolicy {
   struct Inspect {
     enum class Depth { proc, stacks_if_quiet, stacks } depth;
   };
-  struct AbortForStacks {};
+  /// Of the ranks themselves, where py-spy gave none. Answered by `StacksReceived`.
+  struct AskForStacks {};
   struct SignalRanks {
     int signal;
   };
@@ -81,7 +79,7 @@ class StopPolicy {
     int signal;
   };
   struct Finish {};
-  using Effect = std::variant<TellOthers, ClaimRanks, Inspect, AbortForStacks, SignalRanks,
+  using Effect = std::variant<TellOthers, ClaimRanks, Inspect, AskForStacks, SignalRanks,
                               SayWaiting, Sweep, Finish>;
 
   /// Where a `restart_may_follow`, ranks that are slow to die are waited for longer.
@@ -93,7 +91,6 @@ class StopPolicy {
   /// When the next `Tick` is due.
   std::optional<Instant> deadline() const;
   bool sweeping() const { return phase_ == Phase::sweeping; }
-  bool aborting() const { return phase_ == Phase::aborting; }
   bool done() const { return phase_ == Phase::done; }
   bool running() const { return phase_ == Phase::running; }
 
@@ -102,7 +99,7 @@ class StopPolicy {
     running,
     awaiting_culprit,
     inspecting,
-    aborting,
+    asking,
     stopping,
     killing,
     sweeping,
@@ -113,13 +110,13 @@ class StopPolicy {
   void on(const StopRequested& event);
   void on(const Interrupted& event);
   void on(const Inspected& event);
-  void on(const Aborting& event);
+  void on(const StacksReceived& event);
   void on(const Leftovers& event);
   void on(const Tick& event);
 
   void begin_stopping(StopReason reason);
   void inspect(Inspect::Depth depth);
-  void abort_for_stacks();
+  void ask_for_stacks();
   void stop();
   void end_grace();
   void kill();

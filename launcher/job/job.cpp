@@ -65,6 +65,9 @@ void Job::prepare() {
     crashes_->on_sync = [this](dev_t device, ino_t inode, auto answer) {
       console_sync_->request({device, inode}, std::move(answer));
     };
+    crashes_->on_stack = [this](pid_t pid, const std::string& dump) {
+      if (attempt_) attempt_->add_stack(pid, dump);
+    };
   }
   const bool with_capture = crashes_ && !crashes_->socket_name().empty();
   const bool needs_folder = spec_->output.log_dir || spec_->output.needs_files();
@@ -251,7 +254,6 @@ void Job::apply(const JobPolicy::StartRanks& effect) {
       .hang_timeout = spec_->hang_timeout,
       .progress_pattern = spec_->progress_pattern,
       .uninterruptible_timeout = spec_->uninterruptible_timeout,
-      .has_faulthandler = !lookup(rank_environment_, "PYTHONFAULTHANDLER").value_or("").empty(),
       .interpreter = spec_->entry.interpreter,
       .environment = spec_->environment,
       .folders = {".", workspace_.run_folder, workspace_.temporary_folder}};

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "supervisor/base/strings.h"
 #include "supervisor/os/helper_process.h"
 
 namespace ddprun {
@@ -87,6 +88,26 @@ std::vector<PythonFrame> parse_stack_dump(std::string_view dump) {
     }
   } catch (const nlohmann::json::exception&) {
     stack.clear();
+  }
+  return stack;
+}
+
+std::vector<PythonFrame> parse_faulthandler_dump(std::string_view dump) {
+  constexpr std::string_view kFile = "  File \"";
+  constexpr std::string_view kLine = "\", line ";
+  constexpr std::string_view kFunction = " in ";
+  std::vector<PythonFrame> stack;
+  for (const std::string_view text : split(dump, '\n')) {
+    if (text.ends_with("(most recent call first):")) stack.clear();  // the oldest thread comes last
+    const size_t line = text.rfind(kLine);
+    const size_t function = text.find(kFunction, line);
+    if (!text.starts_with(kFile) || function == text.npos || line < kFile.size() ||
+        stack.size() == kMaxStackFrames)
+      continue;
+    const auto between = [&](size_t from, size_t to) { return text.substr(from, to - from); };
+    stack.push_back({std::string(text.substr(function + kFunction.size())),
+                     std::string(between(kFile.size(), line)),
+                     to_integer(between(line + kLine.size(), function)).value_or(0)});
   }
   return stack;
 }

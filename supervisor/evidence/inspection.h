@@ -28,4 +28,7 @@ void add_stacks(std::vector<RankOutcome>& ranks, const std::string& py_spy,
 /// The main thread's frames in a dump of py-spy's, innermost first.
 std::vector<PythonFrame> parse_stack_dump(std::string_view dump);
 
+/// The same from the answer to `request_stack`.
+std::vector<PythonFrame> parse_faulthandler_dump(std::string_view dump);
+
 }  // namespace ddprun

@@ -132,13 +132,6 @@ void LogFollowers::end_all() {
   start_round();
 }
 
-void LogFollowers::end(const std::string& path) {
-  for (Follower& follower : followers_) {
-    if (follower.log.path == path) follower.ending = true;
-  }
-  start_round();
-}
-
 // The files stay open, since closing one can block too.
 bool LogFollowers::abandon() {
   worker_.cancel();

@@ -39,8 +39,6 @@ class LogFollowers {
 
   /// Every file is followed up to its present end and no further. Observers are dropped.
   void end_all();
-  /// The same for one file.
-  void end(const std::string& path);
   /// Stops following for good. Returns whether anything was left unread.
   bool abandon();
   /// Calls back once nothing is followed.

@@ -146,12 +146,6 @@ void PipedStream::drain() {
   flush_partial_line();
 }
 
-void PipedStream::mute() {
-  drain();
-  leave_console();
-  if (watch_) watch_->resume();
-}
-
 void PipedStream::follow_window_size() {
   if (watch_ && console_ != nullptr) os::copy_window_size(console_->fd(), watch_->fd());
 }

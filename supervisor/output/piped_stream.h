@@ -24,8 +24,6 @@ class PipedStream {
 
   /// Takes what has been written so far, even if the console is full.
   void drain();
-  /// From now on the output is only kept.
-  void mute();
   void follow_window_size();
 
   Tail tail() const;

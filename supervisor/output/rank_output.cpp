@@ -56,8 +56,7 @@ void OpenedStreams::close_write_ends() {
   err.write.reset();
 }
 
-RankOutput::RankOutput(const OutputRoutes& routes, OpenedStreams streams)
-    : followers_(&routes.followers) {
+RankOutput::RankOutput(const OutputRoutes& routes, OpenedStreams streams) {
   const RankStreams& spec = streams.spec;
   out_ = relay(
       routes, spec.out, std::move(streams.out),
@@ -94,11 +93,6 @@ void RankOutput::each_pipe(const std::function<void(PipedStream&)>& action) {
 
 void RankOutput::drain() { each_pipe(&PipedStream::drain); }
 void RankOutput::follow_window_size() { each_pipe(&PipedStream::follow_window_size); }
-
-void RankOutput::mute() {
-  each_pipe(&PipedStream::mute);
-  if (!err_.in_log.log_path.empty()) followers_->end(err_.in_log.log_path);
-}
 
 void RankOutput::release_unfinished(std::vector<PipedStream::Unfinished>& into) {
   each_pipe([&](PipedStream& pipe) {

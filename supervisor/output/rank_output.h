@@ -71,7 +71,6 @@ class RankOutput {
   RankOutput(const OutputRoutes& routes, OpenedStreams streams);
 
   void drain();
-  void mute();
   void follow_window_size();
   void release_unfinished(std::vector<PipedStream::Unfinished>& into);
   Tails tails() const { return {out_.tail(), err_.tail()}; }
@@ -87,7 +86,6 @@ class RankOutput {
                       LogFollowers::Log log);
   void each_pipe(const std::function<void(PipedStream&)>& action);
 
-  LogFollowers* followers_;
   Stream out_;
   Stream err_;
 };

@@ -22,7 +22,6 @@ const CrashRecord* find_record(const RankOutcome& rank, const Failure& failure) 
   const CrashRecord* found = nullptr;
   for (const CrashRecord& crash : rank.crashes) {
     const bool own = crash.pid == rank.pid;
-    if (own && rank.aborted_for_stack) continue;
     const bool recent = rank.ended_at && *rank.ended_at - crash.at < kRecentSeconds;
     if (signal != 0 ? crash.signal != signal
                     : !(says_little && recent && is_crash_signal(crash.signal)))

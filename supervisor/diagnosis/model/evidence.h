@@ -88,8 +88,6 @@ struct RankOutcome {
 
   /// It was alive when the launcher began to stop the ranks, so its status may be our doing.
   bool stopped_by_launcher = false;
-  /// The launcher sent SIGABRT to get its stack, which faulthandler put at the end of the tail.
-  bool aborted_for_stack = false;
   /// Taken just before the launcher stopped it: the rank first, then its descendants.
   std::vector<ProcessSnapshot> snapshots;
 

@@ -66,10 +66,12 @@ def test_rank_saves_before_its_loader_workers_are_touched(box):
     assert (box.folder / "saved").exists() and not box.processes()
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
-def test_rank_saves_through_its_pool_when_another_rank_fails(box, method):
+@pytest.mark.parametrize(
+    ("method", "flags"), [("fork", []), ("spawn", []), ("forkserver", []), ("fork", ["--preload=json"])]
+)
+def test_rank_saves_through_its_pool_when_another_rank_fails(box, method, flags):
     box.write("job.py", SAVES_WITH_POOL)
-    run = box.start("--nproc=2", "job.py", method)
+    run = box.start("--nproc=2", *flags, "job.py", method)
     run.wait_for("under way")
     box.write("fail", "")
     assert run.code == 3 and (box.folder / "saved").exists()
@@ -89,6 +91,7 @@ def test_program_behind_a_shell_keeps_its_pool_and_the_readers_of_its_output(box
         "os.system('trap : TERM; python job.py; exit')",
         "child = subprocess.Popen('python job.py; exit', shell=True, stdout=-1); [print(x) for x in child.stdout]",
         "child = multiprocessing.Process(target=runpy.run_path, args=['job.py']); child.start(); child.join()",
+        "child = multiprocessing.Process(target=runpy.run_path, args=['job.py']); child.start(); child.join(600)",
     ],
 )
 def test_signal_reaches_a_program_behind_a_python_wrapper_that_passes_nothing_on(box, wrapper):
@@ -146,6 +149,33 @@ def test_worker_that_is_writing_may_finish_and_an_idle_one_holds_nothing_up(box)
     )
     run = box.run("--shutdown-timeout=600", "job.py")
     assert run.code == 3 and len((box.folder / "copy.ckpt").read_text().split()) == 20
+
+
+def test_rank_that_leaves_a_pool_with_a_long_task_still_runs_its_clean_up(box):
+    box.write(
+        "job.py",
+        """
+        import concurrent.futures, multiprocessing, signal, sys, time
+        try:
+            with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+                task = pool.submit(time.sleep, 600)
+                signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+                print("under way", flush=True)
+                task.result()
+        finally:
+            open("saved", "w").close()
+        """,
+    )
+    stop_when_under_way(box.start("--shutdown-timeout=10", "job.py"))
+    assert (box.folder / "saved").exists()
+
+
+def test_taking_a_stack_without_py_spy_costs_no_checkpoint(box):
+    box.write("job.py", SAVES)
+    run = box.run(
+        "--hang-timeout=2", "job.py", python=torch_python(), env={"PYTHON_EXEC": torch_python(), "PATH": "/bin"}
+    )
+    assert run.cause["id"] == "hang" and "job.py:4" in run.said and (box.folder / "saved").exists()
 
 
 def test_what_is_killed_is_named(box):

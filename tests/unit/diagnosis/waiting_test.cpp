@@ -45,7 +45,6 @@ TEST(Stacks, ADumpGivesTheMainThreadWhicheverTookTheSignal) {
               "Fatal Python error: Aborted\n\nCurrent thread 0x01 (most recent call first):\n"
               "  File \"/w/log.py\", line 3 in flush\n\nThread 0x02 (most recent call first):\n  "
               "File \"/w/train.py\", line 7 in spin\n");
-  rank.aborted_for_stack = true;
   EXPECT_THAT(stacks_of({rank})[0].stack, ElementsAre(PythonFrame{"spin", "/w/train.py", 7}));
 }
 

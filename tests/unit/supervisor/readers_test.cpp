@@ -43,5 +43,15 @@ TEST(ProgressPattern, SearchesWithinALine) {
   EXPECT_FALSE(ProgressPattern::compile("step ("));
 }
 
+TEST(FaulthandlerDump, GivesTheMainThreadAndSkipsWhatIsNoFrame) {
+  const auto stack = parse_faulthandler_dump(
+      "Thread 0x01 (most recent call first):\n  File \"/w/log.py\", line 3 in flush\n\n"
+      "Current thread 0x02 (most recent call first):\n  Garbage-collecting\n"
+      "  File \"/w/a in b.py\", line 7 in spin\n  File \", line 1 in x\n  File \"\n"
+      "  File \"<string>\", line ??? in <module>\n");
+  const std::vector<PythonFrame> expected = {{"spin", "/w/a in b.py", 7}, {"<module>", "<string>"}};
+  EXPECT_EQ(stack, expected);
+}
+
 }  // namespace
 }  // namespace ddprun

@@ -15,7 +15,7 @@ struct EffectName {
   std::string operator()(const Policy::TellOthers&) const { return "tell"; }
   std::string operator()(const Policy::ClaimRanks&) const { return "claim"; }
   std::string operator()(const Policy::Inspect&) const { return "inspect"; }
-  std::string operator()(const Policy::AbortForStacks&) const { return "abort"; }
+  std::string operator()(const Policy::AskForStacks&) const { return "ask"; }
   std::string operator()(const Policy::SayWaiting&) const { return "say"; }
   std::string operator()(const Policy::Finish&) const { return "finish"; }
   std::string operator()(const Policy::SignalRanks& effect) const {
@@ -87,8 +87,7 @@ TEST(StopPolicy, StragglerIsAskedForItsStackBeforeItIsStopped) {
   PolicyRun run(2);
   run.send(kTimedOut);
   EXPECT_EQ(run.wait(3s), "claim inspect");
-  EXPECT_EQ(run.send(Policy::Inspected{}), "abort");
-  EXPECT_EQ(run.send(Policy::Aborting{1}), "");
+  EXPECT_EQ(run.send(Policy::Inspected{}), "ask");
   EXPECT_EQ(run.wait(2s), "signal15");
 }
 
@@ -108,8 +107,8 @@ TEST(StopPolicy, SecondCtrlCEndsTheGracePeriod) {
   EXPECT_EQ(run.send(Policy::Inspected{}), "signal2");
   run.wait(200ms);
   EXPECT_EQ(run.send(Policy::Interrupted{SIGINT, false}), "") << "a wrapper's copy of the first";
-  EXPECT_EQ(run.send(kCtrlC), "abort");
-  EXPECT_EQ(run.send(Policy::Aborting{0}), "signal9");
+  EXPECT_EQ(run.send(kCtrlC), "ask");
+  EXPECT_EQ(run.send(Policy::StacksReceived{}), "signal9");
 }
 
 TEST(StopPolicy, UnkillableRankIsGivenUp) {
@@ -177,7 +176,7 @@ TEST(StopPolicy, AnyTroubleEndsInExactlyOneFinishWithoutFurtherHelp) {
           Policy::StopRequested{static_cast<StopReason>(below(4))},
           Policy::Interrupted{below(2) == 0 ? SIGINT : SIGTERM, below(2) == 0},
           Policy::Inspected{},
-          Policy::Aborting{below(2)},
+          Policy::StacksReceived{},
           Policy::Leftovers{below(2), below(2) == 0},
           Policy::Tick{}};
       run.now += std::chrono::milliseconds(below(4000));
