@@ -88,6 +88,7 @@ void Attempt::on_started(std::optional<StartedRanks> started) {
     routes.make_observer = [this] { return silence_->make_observer(); };
   }
   for (StartedRank& rank : started->ranks) ranks_.add(std::move(rank), routes);
+  for (const pid_t pid : ranks_.live().pids) machine_.rank_started(pid);
   reaping_paused_.reset();
   policy_.emplace(ranks_.size(), settings_.only_node, settings_.grace,
                   settings_.restart_may_follow);
@@ -143,7 +144,9 @@ void Attempt::add_crash(ReceivedCrash crash) {
 void Attempt::children_changed() {
   if (!policy_) return;
   auto ended = ranks_.take_ended();
-  if (!ended.empty()) machine_.sample_shm();
+  std::vector<pid_t> pids;
+  for (const RankRecord& rank : ended) pids.push_back(*rank.outcome.pid);
+  if (!pids.empty()) machine_.ranks_ended(pids);
   for (RankRecord& rank : ended) {
     const bool failed = rank.outcome.exit_code != 0;
     failed_ = failed_ || failed;
@@ -362,8 +365,10 @@ void Attempt::gather_evidence() {
 }
 
 void Attempt::finish_if_gathered() {
-  if (!log_reader_.busy() && !inspector_.busy())
-    listener_.on_finished(std::move(evidence_), !failed_);
+  if (log_reader_.busy() || inspector_.busy()) return;
+  for (RankOutcome& rank : evidence_.ranks)
+    rank.oom_kill_age = machine_.oom_kill_age(rank.pid.value_or(0));
+  listener_.on_finished(std::move(evidence_), !failed_);
 }
 
 }  // namespace ddprun

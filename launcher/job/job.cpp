@@ -83,6 +83,7 @@ void Job::prepare() {
 
 void Job::on_prepared(Workspace workspace) {
   workspace_ = std::move(workspace);
+  if (workspace_.wrote_termination_log) final_report_.empty_termination_log_on_success();
   std::ranges::for_each(workspace_.remarks, remarks());
   if (workspace_.capture_library) {
     enable_capture(rank_environment_, *workspace_.capture_library, crashes_->socket_name());

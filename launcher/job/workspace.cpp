@@ -1,6 +1,7 @@
 #include "launcher/job/workspace.h"
 
 #include "launcher/ranks/log_folder.h"
+#include "launcher/record/report_files.h"
 #include "supervisor/diagnosis/model/cause_ids.h"
 #include "supervisor/os/random.h"
 #include "supervisor/timer_file.h"
@@ -53,6 +54,7 @@ Workspace make_workspace(const JobSpec& spec, bool with_capture) {
   if (lookup(spec.environment, "TORCHELASTIC_ENABLE_FILE_TIMER") == "1")
     add_timer_fifo(workspace, spec);
   add_run_folder(workspace, spec, make_run_folder(spec));
+  workspace.wrote_termination_log = leave_word_of_group_kill(spec);
   return workspace;
 }
 

@@ -16,6 +16,7 @@ struct Workspace {
   std::optional<CaptureLibrary> capture_library;
   std::string timer_path;  // of torch's watchdog timers, if those are asked for
   os::Fd timer_fifo;
+  bool wrote_termination_log = false;
   std::vector<Finding> findings;
   std::vector<std::string> remarks;
 };

@@ -97,7 +97,10 @@ void FinalReport::save_files() {
     first_loss_->host = spec_.rendezvous.host_name;
     ended->report.findings.push_back(*first_loss_);
   }
-  for (const ReportFile& file : report_files(ended->report, spec_, run_folder_, ended->own_ranks)) {
+  auto files = report_files(ended->report, spec_, run_folder_, ended->own_ranks);
+  if (empties_termination_log_ && !ended->report.root_cause)
+    files.push_back(termination_log(spec_, ""));
+  for (const ReportFile& file : files) {
     const auto done = [this, file, slot = saved_reports_.size()](const auto& written) {
       const auto error = written.value_or(Error{file.path + ": the file system does not answer"});
       if (error) closing_lines_ += "ddprun: " + printable("cannot write " + error->message) + "\n";

@@ -25,6 +25,7 @@ class FinalReport final : public JobListener {
   void when_done(os::Callback callback) { done_ = std::move(callback); }
   /// Sets a limit to the waits. `at_once` skips to the verdict.
   void hurry(bool at_once);
+  void empty_termination_log_on_success() { empties_termination_log_ = true; }
 
  private:
   void begin(const JobEnded& ended);
@@ -49,6 +50,7 @@ class FinalReport final : public JobListener {
   std::vector<std::string> saved_reports_;
   std::string closing_lines_;
   bool shows_path_ = false;
+  bool empties_termination_log_ = false;
   os::Callback done_;
 
   os::Timer timer_;

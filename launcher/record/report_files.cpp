@@ -4,6 +4,8 @@
 #include <filesystem>
 
 #include "supervisor/base/json.h"
+#include "supervisor/base/text.h"
+#include "supervisor/os/cgroup.h"
 #include "supervisor/os/fd.h"
 #include "supervisor/os/files.h"
 
@@ -51,6 +53,35 @@ std::optional<Error> ReportFile::write() const {
   return os::write_file_atomically(path, content);
 }
 
+ReportFile termination_log(const JobSpec& spec, std::string content) {
+  if (spec.termination_log.empty())
+    return {ReportFile::Kind::if_writable, kDefaultTerminationLog, std::move(content)};
+  return {ReportFile::Kind::plain, spec.termination_log, std::move(content)};
+}
+
+bool leave_word_of_group_kill(const JobSpec& spec) {
+  ReportFile file = termination_log(spec, "");
+  std::error_code ignored;
+  const auto status = std::filesystem::status(file.path, ignored);
+  // What goes to a pipe or a terminal could not be taken back.
+  if (exists(status) ? !is_regular_file(status) : spec.termination_log.empty()) return false;
+  const os::MemoryCgroup cgroup = os::read_memory_cgroup();
+  if (!cgroup.dies_as_group) return false;
+  Verdict verdict{
+      .id = cause_id::kHostOom,
+      .confidence = Confidence::likely,
+      .summary = "the launcher was killed before it could report, probably for lack of host memory",
+      .evidence = {"memory.oom.group is set, so the kernel's OOM killer ends the launcher along "
+                   "with the ranks"},
+      .notes = {"this was written when the job started; it holds only if the container ended as "
+                "OOMKilled"},
+      .fixes = fixes_for(built_in_catalogue().at(cause_id::kHostOom), spec.platform)};
+  if (cgroup.limit_bytes)
+    verdict.evidence.push_back("the memory limit is " + format_bytes(*cgroup.limit_bytes));
+  file.content = short_verdict({.root_cause = verdict});
+  return !file.write();
+}
+
 std::vector<ReportFile> report_files(const Report& report, const JobSpec& spec,
                                      const std::string& run_folder,
                                      const std::vector<RankOutcome>& ranks) {
@@ -62,11 +93,7 @@ std::vector<ReportFile> report_files(const Report& report, const JobSpec& spec,
   if (!spec.report_path.empty()) files.push_back({json, spec.report_path, report_to_json(report)});
   if (!report.root_cause) return files;
 
-  if (spec.termination_log.empty()) {
-    files.push_back({if_writable, kDefaultTerminationLog, short_verdict(report)});
-  } else {
-    files.push_back({plain, spec.termination_log, short_verdict(report)});
-  }
+  files.push_back(termination_log(spec, short_verdict(report)));
   if (const auto folder = lookup(spec.environment, "SM_OUTPUT_DIR").value_or(""); !folder.empty()) {
     files.push_back({if_new, folder + "/failure", short_verdict(report)});
   }

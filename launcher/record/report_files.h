@@ -25,6 +25,12 @@ struct ReportFile {
   std::optional<Error> write() const;
 };
 
+ReportFile termination_log(const JobSpec& spec, std::string content);
+
+/// Where an OOM kill would take the launcher too, writes that verdict to the termination log in
+/// advance. True if it did; the job's end must then replace it. Blocks on the file system.
+bool leave_word_of_group_kill(const JobSpec& spec);
+
 /// --report, and for a job that did not succeed also the log folder's copy, the termination log,
 /// SageMaker's failure file and the launcher's own TORCHELASTIC_ERROR_FILE. `ranks` are this
 /// node's.

@@ -74,6 +74,10 @@ void keep_least_room(std::optional<uint64_t>& room, uint64_t limit, uint64_t use
 
 }  // namespace
 
+std::optional<uint64_t> read_oom_kills(const std::string& path) {
+  return keyed_count(read_file(path).value_or(""), "oom_kill");
+}
+
 MemoryCgroup read_memory_cgroup(const std::string& root) {
   constexpr uint64_t kNoLimit = uint64_t{1} << 62;  // v1 shows "no limit" as a huge number
   const auto [v2, folders] = find_hierarchy(root, "memory");
@@ -82,9 +86,10 @@ MemoryCgroup read_memory_cgroup(const std::string& root) {
   std::string limiting = folders.front();
   for (const std::string& folder : folders) {
     if (!cgroup.oom_kills) {
-      const auto events = read_file(folder + (v2 ? "/memory.events" : "/memory.oom_control"));
-      cgroup.oom_kills = keyed_count(events.value_or(""), "oom_kill");
+      cgroup.oom_kills_file = folder + (v2 ? "/memory.events" : "/memory.oom_control");
+      cgroup.oom_kills = read_oom_kills(cgroup.oom_kills_file);
     }
+    cgroup.dies_as_group |= v2 && read_count(folder + "/memory.oom.group") == 1u;
     const auto limit = read_count(folder + (v2 ? "/memory.max" : "/memory.limit_in_bytes"));
     if (!limit || *limit >= kNoLimit) continue;
     if (*limit < cgroup.limit_bytes.value_or(kNoLimit)) {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "supervisor/diagnosis/model/exit_status.h"
 #include "supervisor/diagnosis/scan/scan.h"
@@ -123,17 +124,28 @@ void refine_from_machine(RankAnalysis& rank, const Catalogue& catalogue) {
     failure.confidence = confidence;
   };
 
+  // A count of kills names no victim, so only its time ties it to this rank. A rank learns of a
+  // child's death late, and a shell passes it on at once.
+  constexpr double kOwnDeathSeconds = 1, kShellSeconds = 3, kParentSeconds = 15,
+                   kFaintSeconds = 120;
+  const double age = rank.outcome->oom_kill_age.value_or(HUGE_VAL);
+  const bool is_own_death = rank.outcome->signal == SIGKILL;
+  const double close = is_own_death                   ? kOwnDeathSeconds
+                       : failure.child == Child::none ? kShellSeconds
+                                                      : kParentSeconds;
+  const bool may_be_related = age < (is_own_death ? kOwnDeathSeconds : kFaintSeconds);
+
   if (symptom == kUnexplainedSigkill) {
-    if (oom_kill_of(rank) || node.cgroup_oom_kills > 0u) {
+    if (oom_kill_of(rank) || (node.cgroup_oom_kills > 0u && age < close)) {
       replace_cause(kHostOom, Confidence::confirmed);
       failure.precedence = Precedence::decisive;
-    } else if (node.machine_oom_kills > 0u && !node.cgroup_oom_kills) {
+    } else if (may_be_related) {
       replace_cause(kHostOom);
     } else if (node.cgroup_oom_kills || node.machine_oom_kills) {
       replace_cause(kKilledExternally);  // nothing names the sender of SIGKILL
     }
   } else if (symptom == kPythonException && is_vague(failure.precedence) &&
-             node.cgroup_oom_kills > 0u) {
+             node.cgroup_oom_kills > 0u && may_be_related) {
     replace_cause(kHostOom);
     failure.child = Child::process;
   } else if (symptom == kUnexplainedSigbus ||

@@ -86,6 +86,9 @@ struct RankOutcome {
   std::optional<double> ended_at;  // seconds since the attempt started
   bool unkillable = false;         // outlived SIGKILL, in state D
 
+  /// Seconds from the last OOM kill that its node counted to its end; 0 if it was dying just then.
+  std::optional<double> oom_kill_age;
+
   /// It was alive when the launcher began to stop the ranks, so its status may be our doing.
   bool stopped_by_launcher = false;
   /// Taken just before the launcher stopped it: the rank first, then its descendants.
@@ -123,8 +126,8 @@ struct NodeEvidence {
   std::optional<uint64_t> cgroup_oom_kills;   // since the attempt started
   std::optional<uint64_t> machine_oom_kills;  // likewise, of every tenant
   std::optional<uint64_t> memory_limit_bytes;
-  std::optional<uint64_t> memory_peak_bytes;
-  std::optional<Space> shm_at_peak;  // sampled, so the true peak may be higher
+  std::optional<uint64_t> memory_peak_bytes;  // if this attempt set it
+  std::optional<Space> shm_at_peak;           // sampled, so the true peak may be higher
   std::optional<uint64_t> descriptor_limit;
   std::vector<Volume> volumes;          // those the job is known to use, and any that is full
   std::vector<std::string> kernel_log;  // OOM and NVRM lines since the attempt started

@@ -18,8 +18,8 @@ BOOST_DESCRIBE_STRUCT(PythonFrame, (), (function, file, line))
 BOOST_DESCRIBE_STRUCT(ProcessSnapshot, (), (pid, name, state, system_call, waits_on, stack))
 BOOST_DESCRIBE_STRUCT(RankOutcome, (),
                       (rank, local_rank, host, pid, exit_code, signal, core_dumped, ended_at,
-                       unkillable, stopped_by_launcher, snapshots, stdout_tail, stderr_tail,
-                       error_file, crashes))
+                       unkillable, oom_kill_age, stopped_by_launcher, snapshots, stdout_tail,
+                       stderr_tail, error_file, crashes))
 BOOST_DESCRIBE_STRUCT(Volume, (), (path, space, free_inodes))
 BOOST_DESCRIBE_STRUCT(Interruption, (), (signal, from_terminal, sender, cause_id, evidence))
 BOOST_DESCRIBE_STRUCT(NodeEvidence, (),

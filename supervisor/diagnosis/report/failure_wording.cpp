@@ -119,18 +119,21 @@ void word_sigkill(Verdict& verdict, const RankAnalysis& rank) {
     add_line(verdict.evidence, "kernel log: {}", *line);
   } else if (failure.cause->id == cause_id::kKilledExternally) {
     verdict.summary = "died of SIGKILL, probably sent by another process";
-    add_line(verdict.ruled_out, "the kernel's OOM killer ({} counted no kill)",
-             node.cgroup_oom_kills ? "the job's cgroup" : "the machine");
+    const uint64_t kills = node.cgroup_oom_kills.value_or(node.machine_oom_kills.value_or(0));
+    add_line(verdict.ruled_out, "the kernel's OOM killer ({} counted {})",
+             node.cgroup_oom_kills ? "the job's cgroup" : "the machine",
+             kills == 0 ? "no kill" : counted(kills, "kill") + ", but at another time");
   } else if (failure.cause == failure.symptom) {
     add_line(verdict.evidence, "the kernel's OOM counters could not be read");
   } else if (!node.cgroup_oom_kills) {
     add_line(verdict.evidence, "the machine counted {} during this attempt",
-             counted(*node.machine_oom_kills, "OOM kill"));
+             counted(node.machine_oom_kills.value_or(1), "OOM kill"));
   }
 }
 
-void word_memory(Verdict& verdict, const NodeEvidence& node) {
-  if (node.cgroup_oom_kills > 0u)
+void word_memory(Verdict& verdict, const RankAnalysis& rank) {
+  const NodeEvidence& node = *rank.node;
+  if (node.cgroup_oom_kills > 0u && rank.failure->cause != rank.failure->symptom)
     add_line(verdict.evidence, "the job's cgroup counted {}",
              counted(*node.cgroup_oom_kills, "OOM kill"));
   std::vector<std::string> use;
@@ -168,7 +171,7 @@ void word_machine(Verdict& verdict, const RankAnalysis& rank) {
   if (failure.cause != failure.symptom) verdict.summary = failure.cause->headline;
   if (failure.symptom->id == kUnexplainedSigkill) word_sigkill(verdict, rank);
   if (id == kDiskFull) word_volumes(verdict, node);
-  if (id == kHostOom) word_memory(verdict, node);
+  if (id == kHostOom) word_memory(verdict, rank);
   const CrashRecord* crash = failure.crash;
   const bool measured_at_crash =
       crash && crash->shm && crash->mapping && !crash->mapping->path.empty();

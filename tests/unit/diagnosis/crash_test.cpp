@@ -113,6 +113,7 @@ TEST(Kills, TheOomCountersDecide) {
     Evidence evidence = job({signalled(0, 9, 1)});
     evidence.nodes[0].cgroup_oom_kills = cgroup;
     evidence.nodes[0].machine_oom_kills = machine;
+    if (cgroup.value_or(machine.value_or(0)) > 0) evidence.ranks[0].oom_kill_age = 0;
     const Verdict verdict = verdict_of(evidence);
     return std::pair(verdict.id, verdict.confidence);
   };
@@ -128,12 +129,30 @@ TEST(Kills, AnOomKillOfAWorkerSaysSoAndOfAStrangerDoesNot) {
   Evidence evidence = job({exited(
       0, 1, 1, uncaught("RuntimeError: DataLoader worker (pid 7) is killed by signal: Killed."))});
   evidence.nodes[0].cgroup_oom_kills = 1;
+  evidence.ranks[0].oom_kill_age = 2;
   evidence.nodes[0].memory_limit_bytes = 1536 * kMiB;
   EXPECT_THAT(
       words_of(verdict_of(evidence)),
       testing::AllOf(HasSubstr("DataLoader worker of rank 0"), HasSubstr("limit is 1.5 GiB")));
   evidence.ranks = {exited(0, 1, 1, uncaught("KeyError: 1"))};
   EXPECT_EQ(verdict_of(evidence).id, "python-exception");
+}
+
+TEST(Kills, AnOomKillAtAnotherTimeIsNotThisRanks) {
+  const auto judge = [](RankOutcome rank, std::optional<double> age) {
+    rank.oom_kill_age = age;
+    Evidence evidence = job({std::move(rank)});
+    evidence.nodes[0].cgroup_oom_kills = 1;
+    const Verdict verdict = verdict_of(evidence);
+    return verdict.id + (verdict.confidence == Confidence::confirmed ? "!" : "?");
+  };
+  EXPECT_EQ(judge(signalled(0, 9, 1), 5), "killed-externally?");
+  EXPECT_EQ(judge(signalled(0, 9, 1), std::nullopt), "killed-externally?");  // it came later
+  EXPECT_EQ(judge(exited(0, 137, 1), 0.5), "host-oom!");
+  EXPECT_EQ(judge(exited(0, 137, 1), 30), "host-oom?");
+  EXPECT_EQ(judge(exited(0, 137, 1), 600), "killed-externally?");
+  EXPECT_EQ(judge(exited(0, 1, 1, uncaught("EOFError")), 5), "host-oom?");
+  EXPECT_EQ(judge(exited(0, 1, 1, uncaught("EOFError")), 600), "python-exception?");
 }
 
 TEST(Resources, TheFullVolumeAndTheLimitAreNamed) {

@@ -44,6 +44,9 @@ TEST(Cgroup, V2TakesTheTightestLimitAndTheLeastRoomOverAncestors) {
   EXPECT_EQ(memory.peak_bytes, 640U);
   EXPECT_EQ(memory.room_bytes, 400U);
   EXPECT_EQ(memory.oom_kills, 2U);
+  EXPECT_FALSE(memory.dies_as_group);
+  tree.write("/cg/pod/job/memory.oom.group", "1\n");
+  EXPECT_TRUE(read_memory_cgroup(tree.root()).dies_as_group);
 }
 
 TEST(Cgroup, UseAboveTheLimitLeavesNoRoom) {
