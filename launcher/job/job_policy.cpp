@@ -243,6 +243,7 @@ NodeEvidence JobPolicy::describe_node(NodeEvidence node) const {
   node.host = spec_.rendezvous.host_name;
   node.platform = spec_.platform;
   node.visible_gpus = round_.checked.visible_gpus;
+  node.gpu_bus_ids = round_.checked.gpu_bus_ids;
   node.interpreter = spec_.entry.interpreter;
   node.crash_capture = prepared_.crash_capture;
   node.log_folder = prepared_.log_folder;

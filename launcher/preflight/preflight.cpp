@@ -1,5 +1,7 @@
 #include "launcher/preflight/preflight.h"
 
+#include <algorithm>
+
 #include "launcher/preflight/checks/checks.h"
 #include "launcher/preflight/probes/host_probe.h"
 #include "launcher/preflight/self_test/self_test.h"
@@ -21,7 +23,10 @@ PreflightResult run_preflight(const JobShape& job, const Say& say) {
   if (host.python.torch) versions.push_back("torch " + host.python.torch->version);
   if (!host.driver.version.empty()) versions.push_back("driver " + host.driver.version);
   if (host.nccl.version) versions.push_back("NCCL " + format_nccl_version(*host.nccl.version));
-  return {examine(host, job, say), host.visible.count, printable(join(versions, ", "))};
+  std::vector<std::string> bus_ids;
+  for (const Gpu& gpu : host.visible.gpus) bus_ids.push_back(gpu.bus_id);
+  if (std::ranges::count(bus_ids, "") > 0) bus_ids.clear();
+  return {examine(host, job, say), host.visible.count, printable(join(versions, ", ")), bus_ids};
 }
 
 std::chrono::milliseconds checks_deadline(const JobShape& job) {

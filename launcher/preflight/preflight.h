@@ -11,8 +11,9 @@ struct PreflightResult {
   std::vector<Finding> findings;
   std::optional<int> visible_gpus;
   std::string versions;  // such as "torch 2.8.0, driver 550.54, NCCL 2.27.3", to compare nodes
+  std::vector<std::string> gpu_bus_ids;  // of the visible GPUs; empty unless all are known
 };
-BOOST_DESCRIBE_STRUCT(PreflightResult, (), (findings, visible_gpus, versions))
+BOOST_DESCRIBE_STRUCT(PreflightResult, (), (findings, visible_gpus, versions, gpu_bus_ids))
 
 /// `say` takes a line about a wait in progress.
 PreflightResult run_preflight(const JobShape& job,

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "supervisor/base/json.h"
+#include "supervisor/base/secrets.h"
 #include "supervisor/base/text.h"
 #include "supervisor/os/cgroup.h"
 #include "supervisor/os/fd.h"
@@ -40,7 +41,7 @@ std::string error_file_for(const Verdict& cause, const std::vector<RankOutcome>&
     error = {{"message", {{"message", cause.id + ": " + cause.summary}, {"extraInfo", extra}}}};
   }
   if (error["message"].is_object()) error["message"]["errorCode"] = status;
-  return error.dump(-1, ' ', false, Json::error_handler_t::replace);
+  return mask_secrets(error.dump(-1, ' ', false, Json::error_handler_t::replace));
 }
 
 }  // namespace

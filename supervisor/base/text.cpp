@@ -7,6 +7,8 @@
 #include <boost/nowide/utf/utf.hpp>
 #include <cmath>
 
+#include "supervisor/base/secrets.h"
+
 namespace ddprun {
 namespace {
 
@@ -43,6 +45,8 @@ std::string spell_first(std::string_view& text) {
 
 std::string printable(std::string_view text, size_t max_bytes) {
   constexpr std::string_view kEllipsis = "...";
+  const std::string masked = mask_secrets(text);
+  text = masked;
   std::string result;
   size_t cut = 0;  // the last boundary that leaves room for the ellipsis
   while (!text.empty()) {

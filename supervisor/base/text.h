@@ -9,7 +9,7 @@
 namespace ddprun {
 
 /// One line of valid UTF-8 that cannot drive a terminal: control characters and bad bytes are
-/// spelled out, as in `\r` and `\x1b`. Longer text is cut and ends in "...".
+/// spelled out, as in `\r` and `\x1b`. Secrets are masked. Longer text is cut and ends in "...".
 std::string printable(std::string_view text, size_t max_bytes = 400);
 
 /// "16 MiB", "3.2 GiB".

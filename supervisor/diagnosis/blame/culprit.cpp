@@ -95,6 +95,19 @@ std::vector<int> ranks_missing_at_barrier(std::string_view message) {
   return list.empty() ? ranks : std::vector<int>();
 }
 
+/// Of the ranks from 0 to the highest that the log shows, the only one that reports no timeout.
+std::optional<int> only_silent_rank(const Analysis& analysis) {
+  constexpr size_t kFewestWaiting = 2;
+  const std::vector<int> waiting = numbers_of(analysis.select([](const RankAnalysis& each) {
+    return std::ranges::count(each.output.clues, ClueKind::timed_out, &Clue::kind) > 0;
+  }));
+  if (waiting.size() < kFewestWaiting || numbers_of(analysis.all()).back() != std::ssize(waiting))
+    return std::nullopt;
+  int silent = 0;
+  while (std::ranges::binary_search(waiting, silent)) ++silent;
+  return silent;
+}
+
 }  // namespace
 
 const RankAnalysis* silent_culprit(const Analysis& analysis, const RankAnalysis& victim) {
@@ -153,22 +166,28 @@ Diagnosis blame(const Analysis& analysis, const RankAnalysis& root) {
   failed.whole_job =
       told_to_stop || (failure.cause->whole_job && failure.clue && !only_rank_is_known);
   if (in_log && failure.clue) failed.late = ranks_missing_at_barrier(failure.clue->quote);
+  if (in_log && failed.late.empty() && failure.cause->id == cause_id::kCollectiveTimeout)
+    failed.silent = only_silent_rank(analysis);
 
   Diagnosis diagnosis{
       .cause = failure.cause,
+      .clue = failure.clue   ? &*failure.clue
+              : failure.hint ? &*failure.hint
+                             : nullptr,
       .confidence = failure.confidence,
       .host = root.outcome->host,
       .interrupted = in_log && told_to_stop && failure.cause->id != cause_id::kNodeLost,
       .grounds = failed};
-  if (!failed.late.empty()) {
-    diagnosis.ranks = failed.late;
+  const bool knows_who_was_late = failed.silent || !failed.late.empty();
+  if (knows_who_was_late) {
+    diagnosis.ranks = failed.silent ? std::vector{*failed.silent} : failed.late;
     diagnosis.host.clear();
   } else if (!failed.whole_job) {
     diagnosis.point_at(failed.blamed);
     if (!failed.named.empty()) diagnosis.ranks = failed.named;
   }
   // The ranks that lost a peer or waited for one are listed, but none of them is the culprit.
-  const bool has_culprit = !diagnosis.ranks.empty() && (!root.is_victim() || !failed.late.empty());
+  const bool has_culprit = !diagnosis.ranks.empty() && (!root.is_victim() || knows_who_was_late);
   diagnosis.rank = has_culprit ? std::optional(diagnosis.ranks[0]) : std::nullopt;
 
   const RankOutcome& ended =

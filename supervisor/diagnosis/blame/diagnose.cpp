@@ -228,6 +228,11 @@ Analysis::Analysis(const Evidence& evidence, const Catalogue& catalogue)
     refine_from_crash_records(rank, catalogue);
     refine_from_machine(rank, catalogue);
   }
+  if (!evidence.saved_log || std::ranges::any_of(ranks, &RankAnalysis::has_failed)) return;
+  Evidence::SavedLog log = *evidence.saved_log;
+  log.shows_nothing_else = true;
+  for (RankAnalysis& rank : ranks)
+    rank.failure = find_failure(*rank.outcome, rank.output, log, catalogue);
 }
 
 Ranks Analysis::select(const std::function<bool(const RankAnalysis&)>& wanted) const {
@@ -250,6 +255,14 @@ std::optional<Diagnosis> decide(const Analysis& analysis) {
   }
   if (!diagnosis) return std::nullopt;
   refine(analysis, *diagnosis);
+  std::vector<const Clue*> clues = {diagnosis->clue};
+  for (const Sign& sign : diagnosis->signs) {
+    if (const auto* clue = std::get_if<const Clue*>(&sign.seen)) clues.push_back(*clue);
+  }
+  for (const Clue* clue : clues) {
+    if (clue && clue->cause == diagnosis->cause)
+      diagnosis->detail = find_detail(*clue->cause, *clue);
+  }
   if (diagnosis->cause && diagnosis->cause->names_only_a_symptom)
     diagnosis->confidence = Confidence::unknown;
   return diagnosis;

@@ -30,10 +30,11 @@ struct Analysis {
 
 struct RankFailed {
   const RankAnalysis* root = nullptr;
-  Ranks blamed;             // those that failed alike, or may have printed an anonymous root's clue
-  std::vector<int> named;   // in the root's messages; they replace `blamed`
-  std::vector<int> late;    // at a monitored barrier; likewise
-  bool is_guessed = false;  // fewer ranks printed the clue than `blamed` lists
+  Ranks blamed;            // those that failed alike, or may have printed an anonymous root's clue
+  std::vector<int> named;  // in the root's messages; they replace `blamed`
+  std::vector<int> late;   // at a monitored barrier; likewise
+  std::optional<int> silent;  // the one rank that did not time out like all others
+  bool is_guessed = false;    // fewer ranks printed the clue than `blamed` lists
   bool whole_job = false;
   const Finding* lost_node = nullptr;  // afterwards
 };
@@ -77,6 +78,8 @@ struct Sign {
 
 struct Diagnosis {
   const Cause* cause = nullptr;  // null only for a finding that the catalogue lacks
+  const Detail* detail = nullptr;
+  const Clue* clue = nullptr;  // the root's, if it has one
   Confidence confidence = Confidence::likely;
   std::optional<int> rank;  // these five as in Verdict
   std::vector<int> ranks;
@@ -107,6 +110,9 @@ Diagnosis diagnose_hang(const Analysis& analysis);
 
 /// Adds the signs, and lets those that came true replace the cause.
 void refine(const Analysis& analysis, Diagnosis& diagnosis);
+
+/// Null if none fits.
+const Detail* find_detail(const Cause& cause, const Clue& clue);
 
 std::vector<int> numbers_of(const Ranks& ranks);
 

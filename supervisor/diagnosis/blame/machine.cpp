@@ -43,7 +43,10 @@ std::pair<std::string_view, bool> cause_in(const CrashRecord& crash, const Failu
       return {failure.cause->id == kShmExhausted ? kShmExhausted : kUnexplainedSigbus, false};
     if (crash.mapping->path.starts_with("/dev/shm/") && !is_past_the_end(*crash.mapping))
       return {kShmExhausted, !crash.shm || is_nearly_full(*crash.shm)};
-    return {kMmapFileFault, true};
+    // A page of a sparse file gets its block only when it is first written.
+    const std::optional<Space>& disk = crash.mapping->filesystem;
+    const bool is_full = !is_past_the_end(*crash.mapping) && disk && is_nearly_full(*disk);
+    return {is_full ? kDiskFull : kMmapFileFault, true};
   }
   // HAMi wraps every CUDA call, so only a crash in its own code is surely its fault.
   const auto is_vgpu = [](const NativeFrame& frame) {
@@ -65,17 +68,21 @@ bool is_past_the_end(const FaultMapping& mapping) {
   return mapping.file_size && mapping.file_offset >= *mapping.file_size;
 }
 
+bool is_our_own(const NativeFrame& frame) {
+  return scan::file_name(frame.library).starts_with("libddprun");
+}
+
 const NativeFrame* blamed_frame(const CrashRecord& crash) {
   const auto is_telling = [](const NativeFrame& frame) {
     const std::string_view name = scan::file_name(frame.library);
     return !name.empty() && !name.starts_with("libc.so") && !name.starts_with("libc-") &&
            !name.starts_with("libpthread") && !name.starts_with("libstdc++") &&
-           !name.starts_with("libgcc_s");
+           !name.starts_with("libgcc_s") && !is_our_own(frame);
   };
   if (is_telling(crash.location)) return &crash.location;
   const auto frame = std::ranges::find_if(crash.backtrace, is_telling);
   if (frame != crash.backtrace.end()) return &*frame;
-  return crash.location.library.empty() ? nullptr : &crash.location;
+  return crash.location.library.empty() || is_our_own(crash.location) ? nullptr : &crash.location;
 }
 
 const std::string* oom_kill_of(const RankAnalysis& rank) {
@@ -144,12 +151,12 @@ void refine_from_machine(RankAnalysis& rank, const Catalogue& catalogue) {
     } else if (node.cgroup_oom_kills || node.machine_oom_kills) {
       replace_cause(kKilledExternally);  // nothing names the sender of SIGKILL
     }
-  } else if (symptom == kPythonException && is_vague(failure.precedence) &&
-             node.cgroup_oom_kills > 0u && may_be_related) {
+  } else if (scan::is_one_of(symptom, {kPythonException, kWorkerVanished}) &&
+             is_vague(failure.precedence) && node.cgroup_oom_kills > 0u && may_be_related) {
     replace_cause(kHostOom);
     failure.child = Child::process;
   } else if (symptom == kUnexplainedSigbus ||
-             (symptom == kDiskFull && full_volumes(node).empty())) {
+             (symptom == kDiskFull && !failure.crash && full_volumes(node).empty())) {
     if (node.shm_at_peak && is_nearly_full(*node.shm_at_peak)) replace_cause(kShmExhausted);
   }
 }

@@ -11,6 +11,9 @@ void refine_from_machine(RankAnalysis& rank, const Catalogue& catalogue);
 bool was_sent_by_another(const CrashRecord& crash);
 bool is_past_the_end(const FaultMapping& mapping);
 
+/// In the library that captures crashes, which is on the stack of every one.
+bool is_our_own(const NativeFrame& frame);
+
 /// abort() and memcpy() die in the C library, so this is the first frame outside it; or null.
 const NativeFrame* blamed_frame(const CrashRecord& crash);
 

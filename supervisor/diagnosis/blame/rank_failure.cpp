@@ -1,6 +1,7 @@
 #include "supervisor/diagnosis/blame/rank_failure.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "supervisor/diagnosis/model/exit_status.h"
 #include "supervisor/diagnosis/scan/scan.h"
@@ -36,7 +37,8 @@ bool is_at_end_of_output(const Clue& clue) {
   return clue.progress_after == 0 && clue.other_lines_after <= kFinalLines;
 }
 
-bool counts_in_log(const Clue& clue, bool shows_death) {
+bool counts_in_log(const Clue& clue, const Evidence::SavedLog& log) {
+  const bool shows_death = log.shows_death;
   if (clue.kind == ClueKind::waiting) {
     return clue.count >= kRepeatsWhenStuck && clue.progress_after == 0 &&
            clue.other_lines_after <= kFewLines;
@@ -46,6 +48,9 @@ bool counts_in_log(const Clue& clue, bool shows_death) {
   const bool serious = clue.handling == Handling::fatal || clue.kind == ClueKind::sticky ||
                        clue.kind == ClueKind::timed_out;
   if (serious) return clue.progress_after < (shows_death ? kManySteps : 2);
+  // Training never resumed, however much else was printed.
+  if (log.shows_nothing_else && clue.frame && !is_vague(precedence_of(clue)))
+    return clue.progress_after == 0;
   if (shows_death) return clue.progress_after < kFewSteps && clue.other_lines_after < kManyLines;
   return clue.progress_after == 0 && clue.other_lines_after < kFewLines;
 }
@@ -88,6 +93,8 @@ bool counts_when_ended(const Clue& clue, const RankOutcome& rank, const Ending& 
   const bool python_status = rank.exit_code == 1;
   if (clue.handling == Handling::fatal) {
     if (clue.chain != 0 && clue.chain < ending.chain && ending.says_why) return false;
+    // A script that prints a failed import at its top level shows the same traceback.
+    if (clue.cause->is_failed_import && clue.progress_after > 0) return false;
     return python_status ? clue.progress_after < kManySteps
                          : clue.progress_after == 0 && clue.other_lines_after < kFewLines;
   }
@@ -106,7 +113,7 @@ const Clue* best_clue(const RankOutcome& rank, const OutputClues& output,
     if (clue.handling == Handling::handled || clue.kind == ClueKind::background) continue;
     // We saw a live rank's own status. One that its exception quotes is a child's.
     if (!log && clue.exit_code != 0 && clue.chain != 0) continue;
-    const bool counts = log                        ? counts_in_log(clue, log->shows_death)
+    const bool counts = log                        ? counts_in_log(clue, *log)
                         : rank.stopped_by_launcher ? counts_when_stopped(clue)
                                                    : counts_when_ended(clue, rank, ending);
     if (!counts) continue;
@@ -129,8 +136,7 @@ const Clue* best_clue(const RankOutcome& rank, const OutputClues& output,
         });
   }
   const auto best = std::ranges::min_element(counted, [](const Clue* a, const Clue* b) {
-    return std::pair(precedence_of(*b), a->first_line) <
-           std::pair(precedence_of(*a), b->first_line);
+    return std::tuple(precedence_of(*b), a->unproven, a->first_line) < std::tuple(precedence_of(*a), b->unproven, b->first_line);
   });
   return best == counted.end() ? nullptr : *best;
 }
@@ -144,6 +150,7 @@ PeerError peer_error_in(const Clue& clue) {
 }
 
 bool is_direct_evidence(const Clue& clue, const RankOutcome& rank, bool live) {
+  if (clue.unproven) return false;
   if (clue.kind == ClueKind::scheduler || clue.has(kIrrecoverable)) return true;
   if (clue.kind == ClueKind::stop) return clue.signal != 0 && clue.child == Child::none;
   if (clue.handling != Handling::fatal || clue.reraised || !clue.has(kCanConfirm)) return false;
@@ -209,6 +216,8 @@ std::optional<Failure> find_failure(const RankOutcome& rank, const OutputClues& 
   const bool is_victim =
       clue->kind == ClueKind::timed_out ||
       (by_output.peer_error != PeerError::none && clue->handling == Handling::fatal);
+  if (clue->kind == ClueKind::faint && clue->cause == by_status->cause && clue->exit_code == 0)
+    by_status->hint = *clue;
   if (clue->kind == ClueKind::faint || (status_says_more && !is_victim)) return by_status;
   if (by_output.cause == by_status->cause && by_output.signal == 0)
     by_output.signal = by_status->signal;

@@ -15,6 +15,7 @@ struct Failure {
   Confidence confidence = Confidence::likely;
   Precedence precedence = Precedence::faint;
   std::optional<Clue> clue;  // unset if the rank's output says nothing of it
+  std::optional<Clue> hint;  // a faint clue that goes with the exit code
   PeerError peer_error = PeerError::none;
   int signal = 0;     // that killed the rank or `child`
   int exit_code = 0;  // if that is all that is known

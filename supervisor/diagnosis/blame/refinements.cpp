@@ -25,17 +25,12 @@ bool is_explained(const Diagnosis& diagnosis) {
                              [](const Sign& sign) { return sign.effect != Sign::Effect::none; });
 }
 
-const Clue* root_clue(const Diagnosis& diagnosis) {
-  const auto* failed = std::get_if<RankFailed>(&diagnosis.grounds);
-  return failed && failed->root->failure->clue ? &*failed->root->failure->clue : nullptr;
-}
-
 /// Scripts check for GPUs in their own words.
 bool hid_the_gpus(const Cause& cause, const Diagnosis& diagnosis) {
   return cause.id == cause_id::kCudaDriverMismatch &&
          diagnosis.cause->id == cause_id::kPythonException &&
          diagnosis.confidence != Confidence::confirmed &&
-         contains_any(root_clue(diagnosis)->quote, {"CUDA", "GPU"});
+         contains_any(diagnosis.clue->quote, {"CUDA", "GPU"});
 }
 
 bool is_on_host(std::string_view host, const Diagnosis& diagnosis) {
@@ -49,11 +44,20 @@ void replace_cause(Diagnosis& diagnosis, Sign sign) {
   diagnosis.signs.push_back(std::move(sign));
 }
 
+/// The kernel log covers every tenant's GPUs. An NVSwitch serves them all.
+bool may_concern_job(const std::string& line, const NodeEvidence& node) {
+  if (node.gpu_bus_ids.empty() || contains(line, "SXid")) return node.visible_gpus != 0;
+  return std::ranges::any_of(node.gpu_bus_ids, [&](std::string_view id) {
+    return scan::mentions_any(line, {id.substr(0, id.rfind('.'))});  // an Xid has no function digit
+  });
+}
+
 void refine_from_kernel_log(const Analysis& analysis, Diagnosis& diagnosis) {
   const Cause& fault = analysis.catalogue.at(cause_id::kGpuHardwareFault);
   for (const NodeEvidence* node : analysis.nodes) {
     for (const std::string& line : node->kernel_log) {
       if (!reports_hardware_xid(line) && !contains(line, "fallen off the bus")) continue;
+      if (!may_concern_job(line, *node)) continue;
       Sign sign{Sign::KernelLine{node->host, line}, &fault};
       if (!lists(fault.explains, diagnosis) && !lists(fault.leads_to, diagnosis)) {
         if (diagnosis.cause == &fault) sign.effect = Sign::Effect::supports_cause;
@@ -79,7 +83,8 @@ void refine_from_warnings(const Analysis& analysis, Diagnosis& diagnosis) {
           !(would_explain(*clue.cause, diagnosis) || hid_the_gpus(*clue.cause, diagnosis)))
         continue;
       replace_cause(diagnosis, {&clue, clue.cause});
-      if (clue.kind == ClueKind::scheduler) diagnosis.confidence = Confidence::confirmed;
+      if (clue.kind == ClueKind::scheduler && !clue.unproven)
+        diagnosis.confidence = Confidence::confirmed;
       return;
     }
   }
@@ -130,8 +135,7 @@ const Clue* much_later_error(const Analysis& analysis, const Clue& root) {
 void allow_for_other_runs(const Analysis& analysis, Diagnosis& diagnosis) {
   const auto& log = analysis.evidence.saved_log;
   if (!log) return;
-  if (const Clue* root = root_clue(diagnosis))
-    diagnosis.later_error = much_later_error(analysis, *root);
+  if (diagnosis.clue) diagnosis.later_error = much_later_error(analysis, *diagnosis.clue);
   if (diagnosis.later_error || log->is_outlived || log->replaces_earlier)
     diagnosis.confidence = std::min(diagnosis.confidence, Confidence::likely);
 }

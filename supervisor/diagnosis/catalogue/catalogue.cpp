@@ -99,9 +99,14 @@ const Catalogue& built_in_catalogue() {
   return loaded ? *loaded : throw std::logic_error(loaded.error().message);
 }
 
-std::vector<std::string> fixes_for(const Cause& cause, Platform platform) {
+Fault fault_of(const Cause& cause, Confidence confidence, const Detail* detail) {
+  if (confidence != Confidence::confirmed) return Fault::unknown;
+  return detail && detail->fault != Fault::unknown ? detail->fault : cause.fault;
+}
+
+std::vector<std::string> fixes_for(const Cause& cause, Platform platform, const Detail* detail) {
   std::vector<std::string> fixes;
-  for (const Fix& fix : cause.fixes) {
+  for (const Fix& fix : detail ? detail->fixes : cause.fixes) {
     if (platform == Platform::unknown || fix.platform == Platform::unknown ||
         fix.platform == platform) {
       fixes.emplace_back(fix.text);

@@ -9,6 +9,7 @@
 #include "supervisor/diagnosis/catalogue/clue_kinds.h"
 #include "supervisor/diagnosis/model/cause_ids.h"
 #include "supervisor/diagnosis/model/finding.h"
+#include "supervisor/diagnosis/model/verdict.h"
 
 namespace ddprun {
 
@@ -27,13 +28,29 @@ struct Fix {
   Platform platform = Platform::unknown;  // unknown: for every platform
 };
 
+/// A finer kind of a cause. It fits if the message has any of `when`, without case, and the
+/// traceback any of `within`. With neither, only code chooses it.
+struct Detail {
+  std::string_view name;
+  std::vector<std::string_view> when;
+  std::vector<std::string_view> within;
+  std::string_view headline;     // replaces the cause's, if set
+  std::vector<Fix> fixes;        // replace the cause's
+  Fault fault = Fault::unknown;  // likewise, if known
+};
+
 struct Cause {
   std::string_view id;
   std::string_view headline = "was refused by a check";  // follows "rank 3" or "the job"
   std::string_view explanation;
   std::string_view alternative;  // what else it could be, for a verdict short of confirmed
   std::vector<Pattern> patterns;
+  // Who says those phrases, besides PyTorch's exceptions, RuntimeError and native log lines.
+  std::vector<std::string_view> raised_as;   // Python's own exception types
+  std::vector<std::string_view> raised_in;   // if set, a traceback must pass through such a file
+  std::vector<std::string_view> printed_by;  // what stands before the phrase
   std::vector<Fix> fixes;
+  std::vector<Detail> details;             // the first that fits is taken
   std::vector<std::string_view> explains;  // a sign of this cause replaces these, if unconfirmed
   std::vector<std::string_view> leads_to;  // and these even if confirmed
   std::string_view warns_of;               // for the finding of a check
@@ -42,6 +59,7 @@ struct Cause {
   bool is_a_stop = false;                  // a job that it ends was interrupted, and did not fail
   bool is_about_victims = false;           // the ranks that report it are not to blame
   bool is_failed_import = false;           // programs often print one and go on
+  Fault fault = Fault::unknown;
 };
 
 struct CauseGroup {
@@ -74,8 +92,11 @@ class Catalogue {
 /// Our own causes. Built on first use.
 const Catalogue& built_in_catalogue();
 
+Fault fault_of(const Cause& cause, Confidence confidence, const Detail* detail = nullptr);
+
 /// An unknown platform gets the fixes of all platforms.
-std::vector<std::string> fixes_for(const Cause& cause, Platform platform);
+std::vector<std::string> fixes_for(const Cause& cause, Platform platform,
+                                   const Detail* detail = nullptr);
 
 /// The shell and the C library speak the user's language, and Chinese is common in reports.
 /// These are put into English before any pattern is tried.

@@ -18,11 +18,6 @@ CauseGroup check_causes() {
        .fixes = {{"raise the limit, or start fewer ranks on the node"}},
        .warns_of = kHostOom},
 
-      {.id = kProcessLimit,
-       .explanation = "The limit on processes and threads leaves too few for this many ranks and "
-                      "their workers.",
-       .fixes = {{"raise `ulimit -u`, or the container's pids limit"}}},
-
       {.id = kMemlockLow,
        .explanation = "Locked memory is limited, and NCCL over InfiniBand needs it unlimited.",
        .fixes = {{"set `ulimit -l unlimited`; in Docker, add --ulimit memlock=-1"}},
@@ -58,11 +53,6 @@ CauseGroup check_causes() {
        .explanation = "Another process already holds memory on a GPU of this job.",
        .fixes = {{"end that process if it is a leftover of yours, or choose other GPUs"}},
        .warns_of = "cuda-oom"},
-
-      {.id = kGpuComputeMode,
-       .explanation = "A GPU's compute mode forbids all processes, or allows only one.",
-       .fixes = {{"use another GPU, or have root run `nvidia-smi -c DEFAULT`"}},
-       .warns_of = kCudaError},
 
       {.id = kGpuMig,
        .explanation = "A GPU is split into MIG instances. None may be visible, and NCCL does not "

@@ -13,7 +13,63 @@ CauseGroup general_causes() {
            "The report shows it with the last frame of your code.",
        .alternative =
            "the script may have caught this exception, or it may follow from an earlier failure",
-       .fixes = {{"fix the error at that line; the rank's output has the whole traceback"}}},
+       .details =
+           {{.name = "damaged-checkpoint",
+             .when = {"PytorchStreamReader failed", "invalid load key", "unexpected EOF, expected",
+                      "Error while deserializing header", "file not fully covered"},
+             .fixes = {{"the checkpoint is cut short or is no checkpoint; compare its size "
+                        "with an earlier one and resume from that"},
+                       {"save from one rank only, under a temporary name, and rename the "
+                        "file when it is whole"}}},
+            {.name = "damaged-checkpoint",
+             .when = {"Ran out of input", "pickle data was truncated", "EOFError"},
+             .within = {"torch/serialization.py"},
+             .fixes = {{"the checkpoint is empty or cut short; resume from an earlier one, "
+                        "and let no rank read it while another writes"}}},
+            {.name = "weights-only-load",
+             .when = {"Weights only load failed"},
+             .fixes = {{"since PyTorch 2.6, torch.load refuses other objects than tensors; "
+                        "allow their classes with torch.serialization.add_safe_globals, or "
+                        "pass weights_only=False if you trust the file"}},
+             .fault = Fault::program},
+            {.name = "checkpoint-mismatch",
+             .when = {"in loading state_dict"},
+             .fixes = {{"build the model as it was when this checkpoint was saved; keys "
+                        "that start with `module.` were saved from the DDP wrapper"}},
+             .fault = Fault::program},
+            {.name = "module-version",
+             .when = {"cannot import name"},
+             .fixes = {{"the module is installed, but its version lacks that name; install "
+                        "the version that the importing code needs"}},
+             .fault = Fault::program},
+            {.name = "script-arguments",
+             .when = {"not used by the HfArgumentParser"},
+             .fixes = {{"correct the arguments after the script's name"}},
+             .fault = Fault::program},
+            {.name = "script-config",
+             .when = {"omegaconf.errors.", "hydra.errors."},
+             .fixes = {{"correct that key in the configuration or its overrides"}},
+             .fault = Fault::program},
+            {.name = "storage",
+             .when = {"Input/output error", "Stale file handle",
+                      "Transport endpoint is not connected", "Read-only file system"},
+             .fixes = {{"the file system failed, not the script; check that mount on that "
+                        "node, and `dmesg -T`"}}},
+            {.name = "network",
+             .when = {"ConnectionError:", "ConnectionRefusedError", "ConnectTimeout", "ReadTimeout",
+                      "URLError", "SSLError", "gaierror", "Network is unreachable"},
+             .fixes = {{"a server that the script talks to did not answer; check that this "
+                        "node can reach it, or fetch what it serves before the job"}}},
+            {.name = "missing-file",
+             .when = {"FileNotFoundError"},
+             .fixes = {{"check that the path exists on that node; a relative one starts at "
+                        "the job's working folder"}}},
+            {.name = "bad-data",
+             .when = {"UnicodeDecodeError", "JSONDecodeError", "UnidentifiedImageError",
+                      "image file is truncated"},
+             .fixes = {{"a file that it read is damaged or in another format; log the "
+                        "file's name, then mend or skip it"}}},
+            {.name = "bug", .fault = Fault::program}}},
 
       {.id = kNonzeroExit,
        .headline = "exited with an error code",
@@ -22,9 +78,49 @@ CauseGroup general_causes() {
        .alternative = "the reason may be in output that was not seen",
        .patterns = {{"error: unrecognized arguments", faint},
                     {"error: the following arguments are required", faint},
-                    {"error: argument --", faint}},
+                    {"error: argument", faint},
+                    {"error: ambiguous option", faint},
+                    {"error: no such option", faint},
+                    {"^Could not override", faint},
+                    {"^Could not append to config", faint},
+                    {"^Cannot find primary config", faint},
+                    {"^Error parsing override", faint},
+                    {"^Error merging override", faint},
+                    {"^Available options in", faint}},
        .fixes = {{"read that rank's last output, and look for a call to sys.exit or exit with this "
-                  "code"}}},
+                  "code"}},
+       .details = {{.name = "script-arguments",
+                    .when = {"error: "},
+                    .headline = "rejected its arguments",
+                    .fixes = {{"correct the arguments after the script's name; the launcher's own "
+                               "go before it"}},
+                    .fault = Fault::program},
+                   {.name = "script-config",
+                    .when = {"override", "config", "Available options"},
+                    .headline = "had its configuration rejected by Hydra",
+                    .fixes = {{"correct that key or override; a new key needs a + in front"}},
+                    .fault = Fault::program}}},
+
+      {.id = kWorkerVanished,
+       .headline = "lost a worker process that ended without a word",
+       .explanation = "A process pool, Ray or an inference engine reports only that one of its "
+                      "processes is gone. The parent's traceback says nothing of why.",
+       .alternative = "the usual reasons are a lack of host memory and a crash in native code",
+       .patterns = {{"process pool was terminated abruptly", wrapper},
+                    {"TerminatedWorkerError", wrapper},
+                    {"subprocesses has abruptly died", wrapper},
+                    {"The actor died unexpectedly", wrapper},
+                    {"The worker died unexpectedly", wrapper},
+                    {"EngineDeadError", wrapper},
+                    {"Engine core proc * died unexpectedly", wrapper},
+                    {"Engine core initialization failed", wrapper}},
+       .fixes = {{"look for the worker in `dmesg -T | grep -i 'killed process'`, and rerun with "
+                  "PYTHONFAULTHANDLER=1"}},
+       .details =
+           {{.name = "ray",
+             .when = {"ray.", "actor"},
+             .fixes = {{"read that worker's worker-*.err and raylet.out in "
+                        "/tmp/ray/session_latest/logs on its node, and `dmesg -T` there"}}}}},
 
       {.id = kWatchdogTimeout,
        .headline = "overran a watchdog timer",

@@ -27,6 +27,7 @@ CauseGroup gpu_causes() {
                     {"But your machine only has", suggestive},
                     {"No supported gpu backend found", suggestive},
                     {"GPU id must be less than", suggestive}},
+       .raised_as = {"AssertionError", "ValueError"},
        .fixes = {{"make --nproc-per-node match the visible GPUs, or use --nproc-per-node gpu"},
                  {"select the device by LOCAL_RANK, not RANK, and do not set CUDA_VISIBLE_DEVICES "
                   "inside the script"},
@@ -65,7 +66,46 @@ CauseGroup gpu_causes() {
                  {"start no more ranks than there are GPUs, and repeat no entry in "
                   "CUDA_VISIBLE_DEVICES"}}},
 
-      {.id = "cuda-oom",
+      {.id = "gpu-peer-access",
+       .headline = "could not connect two GPUs directly",
+       .explanation =
+           "NCCL or the script asked for peer-to-peer access that these two GPUs do not have: "
+           "consumer cards, a virtual machine, or a rank that sees only its own GPU.",
+       .alternative = "the script may have caught this error and failed for another reason",
+       .patterns = {{"peer access is not supported between these two devices"},
+                    {"peer mapping resources exhausted"}},
+       .fixes = {{"set NCCL_P2P_DISABLE=1, and let every rank see all of the job's GPUs on its "
+                  "machine"}}},
+
+      {.id = "nvlink-fabric",
+       .headline = "could not use the NVLink fabric",
+       .explanation =
+           "NCCL found NVSwitch multicast (NVLS) or NVLink between machines (MNNVL), but the "
+           "fabric manager or IMEX does not serve it. The network's interfaces are not at fault.",
+       .alternative = "some releases of NCCL print this and go on without the fabric",
+       .patterns = {{"Failed to bind NVLink SHARP (NVLS) Multicast memory"},
+                    {"transport/nvls.cc:# NCCL WARN Cuda failure", suggestive},
+                    {"MNNVL (cliqueSize #) is available but not"}},
+       .fixes = {{"set NCCL_NVLS_ENABLE=0 to go on, and have the fabric manager and the NVSwitches "
+                  "checked"}},
+       .details =
+           {{.name = "imex",
+             .when = {"MNNVL"},
+             .fixes = {{"give the job an IMEX channel (/dev/nvidia-caps-imex-channels) and check "
+                        "`nvidia-imex-ctl -N`; NCCL_MNNVL_ENABLE=0 goes on without it"}}}},
+       .explains = {kCudaError, kNcclError}},
+
+      {.id = kGpuComputeMode,
+       .headline = "was denied a GPU that another process has taken",
+       .explanation = "A GPU's compute mode forbids all processes, or allows only one.",
+       .alternative = "a GPU that needs a reset gives the same error; `nvidia-smi -q -d COMPUTE` "
+                      "shows the mode",
+       .patterns = {{"CUDA-capable device(s) is/are busy or unavailable"},
+                    {"all CUDA-capable devices are busy or unavailable"}},
+       .fixes = {{"give each rank a GPU of its own before it touches CUDA, use another GPU, or "
+                  "have root run `nvidia-smi -c DEFAULT`"}}},
+
+      {.id = kCudaOom,
        .headline = "ran out of GPU memory",
        .explanation =
            "An allocation on the GPU failed. The model or batch is too large, a leftover "
@@ -90,10 +130,28 @@ CauseGroup gpu_causes() {
                     {"Out of memory error on GPU"},
                     {"HAMI-core ERROR * Device # OOM", suggestive},
                     {"CUBLAS_STATUS_ALLOC_FAILED", suggestive},
-                    {"CUDNN_STATUS_ALLOC_FAILED", suggestive}},
+                    {"CUDNN_STATUS_ALLOC_FAILED", suggestive},
+                    {"XPU out of memory"},
+                    {"NPU out of memory"},
+                    {"MLU out of memory"},
+                    {"MUSA out of memory"},
+                    {"MPS backend out of memory"},
+                    {"UR_RESULT_ERROR_OUT_OF_DEVICE_MEMORY"},
+                    {"Ran out of memory in memory space hbm"},
+                    {"PT_DEVMEM Allocation failed"}},
        .fixes =
            {{"look in nvidia-smi for a leftover process, or for several ranks on GPU 0"},
             {"use smaller batches or sequences, activation checkpointing, sharding or offloading"}},
+       .details = {{.name = "held-by-others",
+                    .fixes = {{"by these figures, other processes hold much of that GPU; look in "
+                               "nvidia-smi for a leftover job, or for ranks that all use GPU 0"}}},
+                   {.name = "fragmented",
+                    .fixes = {{"PyTorch had enough memory reserved, but in small pieces; set "
+                               "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"},
+                              {"if that is not enough, use smaller batches or sequences"}}},
+                   {.name = "too-large",
+                    .fixes = {{"this rank itself fills the GPU; use smaller batches or sequences, "
+                               "activation checkpointing, sharding or offloading"}}}},
        .explains = {kCudaError}},
 
       {.id = "cuda-illegal-access",
@@ -109,6 +167,7 @@ CauseGroup gpu_causes() {
                     {"HSA_STATUS_ERROR_MEMORY_APERTURE_VIOLATION", sticky},
                     {"HSA_STATUS_ERROR_MEMORY_FAULT", sticky},
                     {"Memory access fault by GPU node", sticky}},
+       .printed_by = {"by GPU node", "aborting with error"},
        .fixes =
            {{"rerun with CUDA_LAUNCH_BLOCKING=1 to find the kernel, then change the version of "
              "its library"},
@@ -125,7 +184,8 @@ CauseGroup gpu_causes() {
                     {"Assertion `srcIndex < srcSelectDimSize` failed", sticky},
                     {"Assertion `t >= 0 && t < n_classes` failed", sticky}},
        .fixes = {{"keep labels below the class count and token ids below the embedding size"},
-                 {"run the batch on the CPU, or with CUDA_LAUNCH_BLOCKING=1, to see the line"}}},
+                 {"run the batch on the CPU, or with CUDA_LAUNCH_BLOCKING=1, to see the line"}},
+       .fault = Fault::program},
 
       {.id = kCublasFailure,
        .headline = "failed in cuBLAS",
@@ -150,7 +210,8 @@ CauseGroup gpu_causes() {
            "The driver is missing, is older than the CUDA that PyTorch or NCCL was built for, or "
            "does not match its own libraries. PyTorch may only warn, and then find no GPUs.",
        .alternative = "run `ddprun doctor` to compare the driver with the PyTorch build",
-       .patterns = {{"NVIDIA driver on your system is too old"},
+       .patterns = {{"The NVIDIA driver on your system is too old"},
+                    {"NVIDIA driver on your system is too old", suggestive},
                     {"driver version is insufficient for CUDA runtime"},
                     {"forward compatibility was attempted on non supported HW"},
                     {"system has unsupported display driver"},
@@ -159,6 +220,8 @@ CauseGroup gpu_causes() {
                     {"Found no NVIDIA driver on your system"},
                     {"PTX was compiled with an unsupported toolchain"},
                     {"CUDA driver is a stub library"}},
+       .raised_as = {"AssertionError"},
+       .printed_by = {"NVML"},
        .fixes = {{"install a newer driver, or a PyTorch built for an older CUDA; reboot after a "
                   "driver upgrade"},
                  {"for error 802, install and start the fabric manager"},
@@ -200,7 +263,8 @@ CauseGroup gpu_causes() {
                     {"CUDA error(#),", suggestive},
                     {"Cuda failure",
                      suggestive,
-                     {"named symbol", "out of memory", "driver version", "device ordinal"}},
+                     {"named symbol", "out of memory", "driver version", "device ordinal",
+                      "peer access", "busy or unavail"}},
                     {"HIP failure", suggestive, {"out of memory"}},
                     {"CUDNN_STATUS_", suggestive, {"ALLOC_FAILED", "STATUS_SUCCESS"}},
                     {"CUDA unknown error", suggestive},
@@ -230,13 +294,15 @@ CauseGroup gpu_causes() {
                     {"GPU requires reset", decisive},
                     {"nvmlDeviceGetHandleBy * failed: Unknown Error", suggestive},
                     {"over nvlink or a hardware error", suggestive}},
+       .printed_by = {"kernel: ", "NVRM: ", "SXid", "NVML", "device handle for GPU"},
        .fixes =
            {{"keep jobs off this GPU, and give its host and bus id to whoever runs the machine"},
             {"under Slurm, resubmit with --exclude=NODE", Platform::slurm},
             {"on Kubernetes, cordon the node", Platform::kubernetes}},
        .explains = {kCudaError, kCublasFailure, kGpuCountMismatch, kCollectiveTimeout, kHang,
                     kNcclNetwork},
-       .leads_to = {"cuda-illegal-access"}},
+       .leads_to = {"cuda-illegal-access"},
+       .fault = Fault::hardware},
 
       {.id = kVgpuLock,
        .headline = "got stuck on the start-up lock of HAMi's vGPU library",
@@ -247,7 +313,8 @@ CauseGroup gpu_causes() {
        .patterns = {{"unified_lock locked, waiting", waiting},
                     {"unified_lock expired", waiting},
                     {"Waiting for postinit lock", waiting},
-                    {"Lock shrreg timeout", waiting}},
+                    {"Lock shrreg timeout", waiting},
+                    {"Waiting for postinit file lock", waiting}},
        .fixes =
            {{"make sure that /tmp/vgpulock exists and is writable in the container; the lock in it "
              "may be another tenant's"},

@@ -31,8 +31,10 @@ CauseGroup host_causes() {
                     {"unable to open shared memory object * No space left", suggestive},
                     {"libnccl.so.2", background, {"INFO", "Error"}},
                     {"ncclShmOpen", background},
-                    {"Error while attaching to shared memory segment", transport},
+                    {"Error while attaching to shared memory segment * No space left"},
                     {"ncclShmSetup", background}},
+       .raised_as = {"OSError"},
+       .printed_by = {"[Errno ", "os error"},
        .fixes = {{"in Docker, recreate the container with --shm-size=8g or --ipc=host",
                   Platform::docker},
                  {"on Kubernetes, mount an emptyDir with `medium: Memory` at /dev/shm",
@@ -95,7 +97,11 @@ CauseGroup host_causes() {
                     {"std::bad_alloc", suggestive},
                     {"ArrayMemoryError", suggestive},
                     {"^MemoryError", suggestive},
-                    {"The paging file is too small", suggestive}},
+                    {"The paging file is too small", suggestive},
+                    {"TERM_MEMLIMIT: job killed after reaching LSF", decisive},
+                    {"job killed: mem # exceeded limit", decisive}},
+       .raised_as = {"OSError"},
+       .printed_by = {"[Errno ", "kernel: ", "slurmstepd", "srun: ", "LSF", "PBS: ", "Reason:"},
        .fixes = {{"use fewer DataLoader workers or ranks per node, or load weights straight onto "
                   "the GPU"},
                  {"in Docker, raise --memory", Platform::docker},
@@ -122,11 +128,31 @@ CauseGroup host_causes() {
                     {"unable to open shared memory object * in read-write mode",
                      suggestive,
                      {"No such file", "Permission denied", "No space"}}},
+       .raised_as = {"OSError"},
+       .printed_by = {"[Errno ", "os error", "unable to open"},
        .fixes = {{"raise the limit with `ulimit -n 65536` before launching, and close the files "
                   "that the script opens"},
                  {"in Docker, add --ulimit nofile=65536:65536", Platform::docker},
                  {"if DataLoader tensors are the cause, call "
                   "torch.multiprocessing.set_sharing_strategy('file_system')"}}},
+
+      {.id = kProcessLimit,
+       .headline = "could not start another thread or process",
+       .explanation = "The limit on processes and threads leaves too few for this many ranks, "
+                      "their workers and each one's thread pools.",
+       .alternative =
+           "a thread also fails to start if there is no memory or address space for its stack",
+       .patterns = {{"can't start new thread"},
+                    {"pthread_create failed for thread #", suggestive},
+                    {"libgomp: Thread creation failed", fatal},
+                    {"thread constructor failed: Resource temporarily", suggestive},
+                    {"fork: Resource temporarily unavailable", suggestive},
+                    {"TERM_THREADLIMIT: job killed after reaching LSF", decisive},
+                    {"TERM_PROCESSLIMIT: job killed after reaching LSF", decisive}},
+       .printed_by = {"libgomp: ", "LSF"},
+       .fixes =
+           {{"raise `ulimit -u`, or the container's pids limit"},
+            {"use fewer DataLoader workers, and lower OMP_NUM_THREADS and OPENBLAS_NUM_THREADS"}}},
 
       {.id = kDiskFull,
        .headline = "could not write a file for lack of space",
@@ -147,6 +173,8 @@ CauseGroup host_causes() {
                     {"PytorchStreamWriter failed writing file", suggestive},
                     {"unexpected pos # vs #", suggestive},
                     {"basic_ios::clear: iostream error", suggestive}},
+       .raised_as = {"OSError"},
+       .printed_by = {"[Errno ", "os error", "Os { code"},
        .fixes = {{"free space or write elsewhere, and keep fewer checkpoints; caches follow "
                   "HF_HOME, TORCH_HOME and TMPDIR"},
                  {"on Kubernetes, write to a volume and not to the container's own filesystem",

@@ -29,7 +29,11 @@ CauseGroup peer_causes() {
                     {"Observed flight recorder dump signal from another rank", lost_peer},
                     {"Received a dump signal due to a collective timeout", lost_peer},
                     {"Tried to allocate more than 1EB memory", wrapper},
-                    {"Some NCCL operations have failed or timed out", faint}},
+                    {"Some NCCL operations have failed or timed out", faint},
+                    {"WorkNCCL.cpp:#] * Operation timed out after # ms", timed_out},
+                    {"timeout watchdog detected operation timeout", timed_out},
+                    {"Work * timed out in blocking wait", timed_out}},
+       .raised_as = {"TimeoutError"},
        .fixes = {{"move long work that one rank does alone out of the job; a longer timeout helps "
                   "only a rank that is slow"},
                  {"if it was the first collective, try NCCL_P2P_DISABLE=1 and run `ddprun doctor "
@@ -57,8 +61,10 @@ CauseGroup peer_causes() {
                     {"Message truncated : received # bytes instead of"},
                     {"disagreement between rank0 and rank"},
                     {"Forward order differs across ranks"}},
+       .printed_by = {"params[", "ProcessGroupWrapper"},
        .fixes = {{"make every rank take the same branches with the same shapes; "
-                  "TORCH_DISTRIBUTED_DEBUG=DETAIL names the call"}}},
+                  "TORCH_DISTRIBUTED_DEBUG=DETAIL names the call"}},
+       .fault = Fault::program},
 
       {.id = "ddp-unused-parameters",
        .headline = "left parameters without a gradient, which DDP does not allow",
@@ -70,7 +76,19 @@ CauseGroup peer_causes() {
                     {"has parameters that were not used in producing the loss"},
                     {"Parameters which did not receive grad"}},
        .fixes = {{"freeze or remove those parameters, or pass find_unused_parameters=True; "
-                  "TORCH_DISTRIBUTED_DEBUG=DETAIL names them"}}},
+                  "TORCH_DISTRIBUTED_DEBUG=DETAIL names them"}},
+       .fault = Fault::program},
+
+      {.id = "ddp-ready-twice",
+       .headline = "gave a parameter two gradients in one step, which DDP does not allow",
+       .explanation =
+           "DistributedDataParallel saw the same parameter become ready twice. It is used under "
+           "reentrant activation checkpointing, outside forward, or in two backward passes.",
+       .alternative = "the script may have caught this error and failed for another reason",
+       .patterns = {{"Expected to mark a variable ready only once"}},
+       .fixes = {{"pass use_reentrant=False to checkpointing, or static_graph=True to DDP; "
+                  "TORCH_DISTRIBUTED_DEBUG=DETAIL names the parameter"}},
+       .fault = Fault::program},
 
       {.id = kEarlyExit,
        .headline = "exited with code 0 while other ranks still needed it",
@@ -130,6 +148,7 @@ CauseGroup peer_causes() {
                     {"remote process exited or there was a network error", lost_peer},
                     {"ncclRemoteError", lost_peer},
                     {"NCCL communicator was aborted on rank", lost_peer, {"timeout"}}},
+       .printed_by = {"store->", "rendezvous", "Horovod"},
        .fixes =
            {{"read the log of the rank or node that went away; `ddprun explain` takes the logs "
              "of all nodes at once"}},
@@ -169,12 +188,44 @@ CauseGroup peer_causes() {
                     {"Call to ibv_create_", suggestive},
                     {"ncclSystemError", wrapper},
                     {"Proxy Call to rank # failed", wrapper},
-                    {"NCCL error * unhandled system error", wrapper}},
+                    {"NCCL error * unhandled system error", wrapper},
+                    {"Failed to initialize any NET plugin"},
+                    {"Error: network * not found", suggestive}},
        .fixes = {{"set NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME to an interface that every node "
                   "can reach"},
                  {"on InfiniBand or RoCE, check `ibstat` and `ulimit -l`, and try "
                   "NCCL_IB_GID_INDEX=3 or NCCL_IB_DISABLE=1"}},
+       .details =
+           {{.name = "net-plugin",
+             .when = {"NET plugin", "Error: network ", "NET/OFI"},
+             .headline = "failed in NCCL's network plug-in",
+             .fixes =
+                 {{"check NCCL_NET, NCCL_NET_PLUGIN and that the plug-in (aws-ofi-nccl on EFA or "
+                   "Slingshot) fits this NCCL; NCCL_NET=Socket goes on without it, slowly"}}}},
        .is_about_victims = true},
+
+      {.id = kNcclError,
+       .headline = "got an error from NCCL",
+       .explanation = "NCCL failed for a reason that fits no other cause. The report quotes that "
+                      "reason, which follows `Last error:`.",
+       .alternative = "NCCL's last error may be older than the failure",
+       .patterns = {{"No algorithm/protocol available for function"},
+                    {"Unrecognized element token * when parsing"},
+                    {"Error while attaching to shared memory segment",
+                     transport,
+                     {"No space left"}},
+                    {"ncclInternalError", wrapper}},
+       .fixes = {{"rerun with NCCL_DEBUG=WARN, and read the first warning of any rank"}},
+       .details =
+           {{.name = "algorithm",
+             .when = {"algorithm/protocol", "element token"},
+             .headline = "has NCCL settings that leave it no algorithm",
+             .fixes = {{"unset NCCL_ALGO and NCCL_PROTO, which a site's modules may also set"}}},
+            {.name = "shm-segment",
+             .when = {"attaching to shared memory"},
+             .headline = "could not open another rank's NCCL segment",
+             .fixes = {{"the segment is absent, not too large: let the ranks of one machine share "
+                        "one /dev/shm, or set NCCL_CUMEM_HOST_ENABLE=0"}}}}},
 
       {.id = kNodeLost,
        .headline = "lost a node",
@@ -183,6 +234,7 @@ CauseGroup peer_causes() {
        .alternative = "that node's own log says more",
        .patterns = {{"DUE TO NODE FAILURE", scheduler},
                     {"srun: error: Node failure on", scheduler}},
+       .printed_by = {"slurmstepd", "srun: "},
        .fixes =
            {{"read that node's log and kernel log; --max-restarts with --nnodes MIN:MAX lets a "
              "job go on without it"}},

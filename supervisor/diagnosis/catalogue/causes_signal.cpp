@@ -130,8 +130,10 @@ CauseGroup signal_causes() {
        .patterns = {{"CANCELLED AT * DUE TO TIME LIMIT", scheduler},
                     {"DUE TO TIME LIMIT", scheduler},
                     {"job killed: walltime", scheduler},
+                    {"TERM_RUNLIMIT: job killed after reaching LSF", scheduler},
                     {"TERM_RUNLIMIT", scheduler},
                     {"this job is timed-out", scheduler}},
+       .printed_by = {"slurmstepd", "JOB ", "STEP ", "PBS: ", "submitit", "LSF"},
        .fixes = {{"ask for more with --time, or have Slurm warn the ranks with --signal=USR1@120, "
                   "then save and resume"}},
        .leads_to = {kKilledExternally, kUnexplainedSigkill, kTerminalHangup},
@@ -146,6 +148,7 @@ CauseGroup signal_causes() {
                     {"DUE TO JOB REQUEUE", scheduler},
                     {"this job is preempted", scheduler},
                     {"TERM_PREEMPT", scheduler}},
+       .printed_by = {"slurmstepd", "JOB ", "STEP ", "PBS: ", "submitit", "LSF"},
        .fixes = {{"save a checkpoint on the warning signal and resume from it, or use a partition "
                   "that is not preempted"}},
        .leads_to = {kKilledExternally, kUnexplainedSigkill, kTerminalHangup},

@@ -17,9 +17,26 @@ CauseGroup startup_causes() {
                     {"Only one usage of each socket address"},
                     {"server socket has failed to listen on any local network address",
                      suggestive}},
+       .raised_as = {"OSError"},
+       .printed_by = {"[Errno ", "server socket"},
        .fixes = {{"choose another port with --master-port, also where the script has one "
                   "hard-coded; on one node, use --standalone"},
-                 {"`ss -ltnp` shows which process holds the port"}}},
+                 {"`ss -ltnp` shows which process holds the port"}},
+       .details =
+           {{.name = "scripts-server",
+             .when = {"[Errno "},
+             .fixes =
+                 {{"a server that the script opens lost the port, not PyTorch's store; open it on "
+                   "one rank only, or add LOCAL_RANK to its port; `ss -ltnp` shows who holds it"}}},
+            {.name = "launchers-store",
+             .within = {"torch/distributed/launcher/"},
+             .fixes = {{"the launcher lost its port; choose another with --master-port, or on one "
+                        "node use --standalone; `ss -ltnp` shows who holds it"}}},
+            {.name = "ranks-store",
+             .within = {"init_process_group"},
+             .fixes =
+                 {{"a rank opened a store of its own; leave init_method and MASTER_PORT to the "
+                   "launcher, or give the script a free port; `ss -ltnp` shows who holds it"}}}}},
 
       {.id = kRendezvousTimeout,
        .headline = "gave up waiting for the others to join",
@@ -39,6 +56,7 @@ CauseGroup startup_causes() {
                     {"Timeout waiting for key:", wrapper},
                     {"DistStoreError: wait timeout after", wrapper},
                     {"Waiting in store based barrier to initialize process group", waiting}},
+       .raised_as = {"TimeoutError"},
        .fixes =
            {{"check that every node started with the same --nnodes and endpoint, and that each "
              "can reach that address and port"}},
@@ -71,6 +89,7 @@ CauseGroup startup_causes() {
                     {"socket.gaierror", suggestive},
                     {"RuntimeError: host not found", suggestive},
                     {"DistNetworkError: * Name or service not known", suggestive}},
+       .raised_as = {"ValueError"},
        .fixes = {{"add the name to /etc/hosts or use an address; on one node, use --standalone or "
                   "127.0.0.1"}},
        .explains = {kRendezvousTimeout},
@@ -97,10 +116,13 @@ CauseGroup startup_causes() {
                     {"no such option: --local-rank", fatal},
                     {"Unknown command line flag 'local_rank'", fatal},
                     {"Could not consume arg: --local-rank", fatal}},
+       .raised_as = {"ValueError"},
+       .printed_by = {": error:", "Some specified arguments"},
        .fixes =
            {{"read int(os.environ['LOCAL_RANK']) in the script, and make the argument optional "
              "under both spellings"},
-            {"--legacy-launch passes the argument, and --legacy-launch --use-env does not"}}},
+            {"--legacy-launch passes the argument, and --legacy-launch --use-env does not"}},
+       .fault = Fault::program},
 
       {.id = "launch-env-missing",
        .headline = "was started without a launcher",
@@ -109,13 +131,17 @@ CauseGroup startup_causes() {
        .alternative =
            "something between the launcher and the script may have cleared the environment",
        .patterns = {{"env:// rendezvous: environment variable * expected, but not set"},
-                    {"KeyError: 'LOCAL_RANK'", direct, {"'local_rank'"}},
-                    {"KeyError: 'RANK'", direct, {"'rank'"}},
-                    {"KeyError: 'WORLD_SIZE'", direct, {"'world_size'"}},
-                    {"KeyError: 'MASTER_ADDR'", direct, {"'master_addr'"}},
-                    {"KeyError: 'MASTER_PORT'", direct, {"'master_port'"}}},
+                    {"KeyError: 'LOCAL_RANK'"},
+                    {"KeyError: 'RANK'"},
+                    {"KeyError: 'WORLD_SIZE'"},
+                    {"KeyError: 'MASTER_ADDR'"},
+                    {"KeyError: 'MASTER_PORT'"}},
+       .raised_as = {"ValueError"},
+       .raised_in = {"os.py", "<frozen os>", "torch/distributed", "torch\\distributed"},
+       .printed_by = {"initializing torch.distributed"},
        .fixes = {{"start it with `ddprun --nproc N SCRIPT`"}},
-       .whole_job = true},
+       .whole_job = true,
+       .fault = Fault::program},
 
       {.id = kBackendUnavailable,
        .headline = "asked for a backend that this PyTorch lacks",
@@ -124,8 +150,14 @@ CauseGroup startup_causes() {
        .alternative = "run `ddprun doctor` to see which PyTorch the job uses",
        .patterns = {{"Distributed package doesn't have * built in"},
                     {"Torch not compiled with CUDA enabled", suggestive},
-                    {"has no attribute '_cuda_setDevice'", suggestive}},
-       .fixes = {{"use the gloo backend, or install a CUDA build of PyTorch on Linux"}}},
+                    {"has no attribute '_cuda_setDevice'", suggestive},
+                    {"use_libuv was requested but PyTorch was"}},
+       .raised_as = {"AssertionError", "AttributeError"},
+       .fixes = {{"use the gloo backend, or install a CUDA build of PyTorch on Linux"}},
+       .details = {{.name = "libuv",
+                    .when = {"libuv"},
+                    .headline = "asked for libuv, which this PyTorch lacks",
+                    .fixes = {{"set USE_LIBUV=0, or use a build of PyTorch for Linux"}}}}},
 
       {.id = kMissingModule,
        .headline = "could not import a Python module",
@@ -140,10 +172,17 @@ CauseGroup startup_causes() {
                     {"/python: No module named", fatal},
                     {"/python#: No module named", fatal},
                     {"/python#.#: No module named", fatal}},
+       .raised_as = {"ModuleNotFoundError", "ImportError"},
+       .printed_by = {"/bin"},
        .fixes = {{"use the right environment, or name its python in PYTHON_EXEC; otherwise install "
                   "the module, "
                   "or add its folder to PYTHONPATH"}},
-       .is_failed_import = true},
+       .details = {{.name = "module-version",
+                    .fixes = {{"the package is installed, but has no such part; install the "
+                               "version that the importing code needs, and check that no file of "
+                               "yours has the package's name"}}}},
+       .is_failed_import = true,
+       .fault = Fault::program},
 
       {.id = kMissingLibrary,
        .headline = "could not load a native library",
@@ -162,8 +201,19 @@ CauseGroup startup_causes() {
                     {"version `CXXABI_#"},
                     {"not defined in file * with link time reference"},
                     {"DLL load failed"}},
+       .raised_as = {"ImportError", "OSError", "AttributeError"},
+       .printed_by = {".so"},
        .fixes = {{"reinstall or rebuild that library for the installed PyTorch and CUDA, and check "
                   "LD_LIBRARY_PATH"}},
+       .details = {{.name = "old-libstdc++",
+                    .when = {"GLIBCXX_", "CXXABI_"},
+                    .fixes = {{"the libstdc++ that was loaded is older than this library needs; "
+                               "put a newer one first on LD_LIBRARY_PATH, such as "
+                               "$CONDA_PREFIX/lib's, or load a newer gcc module"}}},
+                   {.name = "old-glibc",
+                    .when = {"GLIBC_"},
+                    .fixes = {{"this library was built for a newer system; build it here from "
+                               "source, or run in a newer container"}}}},
        .is_failed_import = true},
 
       {.id = kScriptNotFound,
@@ -174,9 +224,17 @@ CauseGroup startup_causes() {
        .alternative = "the file may exist on some nodes only",
        .patterns = {{"can't open file * [Errno #]", fatal},
                     {"can't find '__main__' module in", fatal},
-                    {"error: execve(): * No such file", fatal}},
+                    {"error: execve(): * No such file", fatal},
+                    {"bad interpreter: No such file", fatal},
+                    {"/bin/env: * No such file or directory", fatal}},
+       .printed_by = {"python", "slurmstepd", "/bin"},
        .fixes = {{"correct the path or the working folder, use -m for a module, or convert the "
-                  "shell script's line endings"}}},
+                  "shell script's line endings"}},
+       .details = {{.name = "carriage-return",
+                    .when = {"\r", "\\r'", "\\r’", "^M"},
+                    .fixes = {{"the name ends in a carriage return, as in a script saved on "
+                               "Windows; convert that script with dos2unix"}}}},
+       .fault = Fault::program},
 
       {.id = kLaunchFailed,
        .headline = "could not be started",
@@ -192,7 +250,8 @@ CauseGroup startup_causes() {
        .explanation =
            "The command line, or a PET_ or DDPRUN_ variable that stands for a flag, is not valid.",
        .fixes = {{"see `ddprun --help`"}},
-       .whole_job = true}};
+       .whole_job = true,
+       .fault = Fault::program}};
   return {"Starting up", std::move(causes)};
 }
 

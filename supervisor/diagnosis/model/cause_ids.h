@@ -14,6 +14,7 @@ inline constexpr const char* kCublasFailure = "cublas-failure";
 inline constexpr const char* kCudaArchMismatch = "cuda-arch-mismatch";
 inline constexpr const char* kCudaDriverMismatch = "cuda-driver-mismatch";
 inline constexpr const char* kCudaError = "cuda-error";
+inline constexpr const char* kCudaOom = "cuda-oom";
 inline constexpr const char* kCudaStubLibrary = "cuda-stub-library";
 inline constexpr const char* kDiskFull = "disk-full";
 inline constexpr const char* kEarlyExit = "early-exit";
@@ -40,6 +41,7 @@ inline constexpr const char* kMemorySmall = "memory-small";
 inline constexpr const char* kMissingLibrary = "missing-library";
 inline constexpr const char* kMissingModule = "missing-module";
 inline constexpr const char* kMmapFileFault = "mmap-file-fault";
+inline constexpr const char* kNcclError = "nccl-error";
 inline constexpr const char* kNcclNetwork = "nccl-network";
 inline constexpr const char* kNcclSelfTest = "nccl-self-test";
 inline constexpr const char* kNestedLaunch = "nested-launch";
@@ -73,5 +75,6 @@ inline constexpr const char* kVgpuLock = "vgpu-lock";
 inline constexpr const char* kVgpuQuota = "vgpu-quota";
 inline constexpr const char* kVgpuUnlicensed = "vgpu-unlicensed";
 inline constexpr const char* kWatchdogTimeout = "watchdog-timeout";
+inline constexpr const char* kWorkerVanished = "worker-vanished";
 
 }  // namespace ddprun::cause_id

@@ -130,8 +130,9 @@ struct NodeEvidence {
   std::optional<Space> shm_at_peak;           // sampled, so the true peak may be higher
   std::optional<uint64_t> descriptor_limit;
   std::vector<Volume> volumes;          // those the job is known to use, and any that is full
-  std::vector<std::string> kernel_log;  // OOM and NVRM lines since the attempt started
+  std::vector<std::string> kernel_log;  // OOM, NVRM and SXid lines since the attempt started
   std::optional<int> visible_gpus;
+  std::vector<std::string> gpu_bus_ids;  // of those, as in sysfs; empty if unknown
   std::string interpreter;
   bool crash_capture = false;
   std::string log_folder;  // set if the ranks' output went to files there
@@ -152,10 +153,11 @@ struct Evidence {
   /// local rank or pid holds what could not be traced to any one.
   struct SavedLog {
     bool shows_launcher = false;
-    bool counts_per_node = false;   // mp.spawn or Paddle gave a process's number
-    bool shows_death = false;       // some process is reported to have failed
-    bool replaces_earlier = false;  // launches before the one that failed last were left out
-    bool is_outlived = false;       // a launch follows that may be another node's or a later run
+    bool counts_per_node = false;     // mp.spawn or Paddle gave a process's number
+    bool shows_death = false;         // some process is reported to have failed
+    bool replaces_earlier = false;    // launches before the one that failed last were left out
+    bool shows_nothing_else = false;  // so an error that was only logged counts
+    bool is_outlived = false;         // a launch follows that may be another node's or a later run
     std::optional<Verdict> printed_verdict;  // by the ddprun that ran the job
   };
   std::optional<SavedLog> saved_log;

@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "supervisor/base/json.h"
+#include "supervisor/base/secrets.h"
 
 namespace ddprun {
 
@@ -25,8 +26,8 @@ BOOST_DESCRIBE_STRUCT(Interruption, (), (signal, from_terminal, sender, cause_id
 BOOST_DESCRIBE_STRUCT(NodeEvidence, (),
                       (host, platform, cgroup_oom_kills, machine_oom_kills, memory_limit_bytes,
                        memory_peak_bytes, shm_at_peak, descriptor_limit, volumes, kernel_log,
-                       visible_gpus, interpreter, crash_capture, log_folder, interruption,
-                       flight_recorder_dumps))
+                       visible_gpus, gpu_bus_ids, interpreter, crash_capture, log_folder,
+                       interruption, flight_recorder_dumps))
 BOOST_DESCRIBE_STRUCT(Evidence, (), (ranks, nodes, findings, silent_for))
 
 namespace {
@@ -61,10 +62,14 @@ void shorten(Evidence& evidence, size_t tail_bytes) {
 }  // namespace
 
 std::string encode_evidence(const Evidence& evidence, size_t max_bytes) {
-  std::string encoded = codec::dump(codec::write(evidence), -1);
+  Evidence shorter = evidence;
+  for (RankOutcome& rank : shorter.ranks) {
+    for (std::string* text : {&rank.stdout_tail, &rank.stderr_tail, &rank.error_file})
+      *text = mask_secrets(*text);
+  }
+  std::string encoded = codec::dump(codec::write(shorter), -1);
   if (encoded.size() <= max_bytes) return encoded;
 
-  Evidence shorter = evidence;
   size_t tail_bytes =
       std::min<size_t>(64 << 10, max_bytes / std::max<size_t>(evidence.ranks.size(), 1));
   for (;; tail_bytes /= 2) {

@@ -9,7 +9,7 @@
 
 namespace ddprun {
 
-/// Shortens the tails to fit `max_bytes`, keeping what a diagnosis reads.
+/// Masks secrets, and shortens the tails to fit `max_bytes`, keeping what a diagnosis reads.
 std::string encode_evidence(const Evidence& evidence, size_t max_bytes);
 
 /// Takes any bytes, since they come from a peer.

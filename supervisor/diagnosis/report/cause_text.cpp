@@ -44,6 +44,10 @@ std::string describe_cause(const Cause& cause) {
   if (!cause.alternative.empty())
     text += wrap(cause.alternative, "  if unconfirmed: ", "    ", kWidth);
   for (const Fix& fix : cause.fixes) text += wrap(fix.text, "  help: ", "    ", kWidth);
+  for (const Detail& detail : cause.details) {
+    for (const Fix& fix : detail.fixes)
+      text += wrap(fix.text, "  help (" + std::string(detail.name) + "): ", "    ", kWidth);
+  }
   return text;
 }
 

@@ -26,10 +26,19 @@ std::string describe_native_frame(const NativeFrame& frame) {
 
 void word_message(Verdict& verdict, const Failure& failure) {
   constexpr size_t kHeadlineBytes = 200;
-  const std::string& quote = failure.clue->quote;
+  constexpr size_t kShownLines = 10;
+  const Clue& clue = *failure.clue;
+  const std::vector<std::string_view> lines = split(clue.message(), '\n');
   const bool is_exception = failure.cause->id == cause_id::kPythonException;
-  if (is_exception) verdict.summary = "raised " + printable(quote, kHeadlineBytes);
-  if (!is_exception || quote.size() > kHeadlineBytes) verdict.evidence.push_back(quote);
+  if (is_exception) verdict.summary = "raised " + printable(lines[0], kHeadlineBytes);
+  const size_t first = is_exception && lines[0].size() <= kHeadlineBytes ? 1 : 0;
+  const size_t end = std::min(lines.size(), kShownLines);
+  verdict.evidence.assign(lines.begin() + first, lines.begin() + end);
+  if (end < lines.size())
+    add_line(verdict.evidence, "(the JSON report's traceback has more of this message)");
+  const auto has_quote = [&](std::string_view line) { return contains(line, clue.quote); };
+  if (std::none_of(lines.begin(), lines.begin() + end, has_quote))
+    verdict.evidence.push_back(clue.quote);
 }
 
 void word_status(Verdict& verdict, const RankOutcome& rank) {
@@ -60,6 +69,8 @@ void word_bus_error(Verdict& verdict, const Failure& failure) {
   const bool past_end = is_past_the_end(mapping);
   verdict.summary =
       (past_end ? "read past the end of " : "hit a bus error in the mapped file ") + mapping.path;
+  if (failure.cause->id == cause_id::kDiskFull)
+    verdict.summary = "ran out of disk space in the mapped file " + mapping.path;
   // PyTorch's guess about shared memory would only mislead.
   verdict.evidence = {
       where + "the mapping" +
@@ -106,7 +117,8 @@ void word_crash(Verdict& verdict, const Failure& failure, const Catalogue& catal
   std::vector<std::string> stack;
   for (const NativeFrame& frame : crash.backtrace) {
     std::string name = describe_native_frame(frame);
-    if (!name.empty() && stack.size() < kShownFrames && (stack.empty() || stack.back() != name))
+    if (!name.empty() && !is_our_own(frame) && stack.size() < kShownFrames &&
+        (stack.empty() || stack.back() != name))
       stack.push_back(std::move(name));
   }
   if (stack.size() > 1) add_line(verdict.evidence, "native stack: {}", fmt::join(stack, " < "));
@@ -170,7 +182,7 @@ void word_machine(Verdict& verdict, const RankAnalysis& rank) {
   }
   if (failure.cause != failure.symptom) verdict.summary = failure.cause->headline;
   if (failure.symptom->id == kUnexplainedSigkill) word_sigkill(verdict, rank);
-  if (id == kDiskFull) word_volumes(verdict, node);
+  if (id == kDiskFull && !failure.crash) word_volumes(verdict, node);
   if (id == kHostOom) word_memory(verdict, rank);
   const CrashRecord* crash = failure.crash;
   const bool measured_at_crash =

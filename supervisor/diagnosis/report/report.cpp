@@ -24,11 +24,12 @@ class Page {
   void headline(std::string_view level, std::string_view style, std::string_view id,
                 std::string_view summary) {
     text_ += paint(style, std::string(level) + "[" + printable(id, 80) + "]") +
-             paint(kBold, ": " + printable(summary, 500)) + "\n";
+             paint(kBold, ": " + printable(summary, kMaxSummaryBytes)) + "\n";
   }
 
   void line(std::string_view label, std::string_view style, std::string_view content) {
-    text_ += "  " + paint(style, std::string(label) + ":") + " " + printable(content, 600) + "\n";
+    text_ += "  " + paint(style, std::string(label) + ":") + " " +
+             printable(content, kMaxLineBytes) + "\n";
   }
 
   void lines(std::string_view label, std::string_view style, const std::vector<std::string>& items,
@@ -104,7 +105,7 @@ std::string report_to_text(const Report& report, bool colour) {
   Page page(colour);
   page.attempts(report.attempts);
   page.headline("error", kRed, cause.id, cause.summary);
-  page.lines("evidence", kCyan, cause.evidence, 8);
+  page.lines("evidence", kCyan, cause.evidence, kMaxEvidenceLines);
   page.lines("ruled out", kCyan, cause.ruled_out, 2);
   if (cause.confidence == Confidence::likely) {
     page.line("confidence", kYellow, "likely, not confirmed");

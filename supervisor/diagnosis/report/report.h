@@ -14,6 +14,11 @@ namespace ddprun {
 /// Stands for the root cause's host in JSON, where that must not be empty.
 constexpr const char* kUnknownHost = "unknown";
 
+/// Of a verdict's text. The JSON has every line, and each is cut alike.
+constexpr size_t kMaxSummaryBytes = 500;
+constexpr size_t kMaxLineBytes = 2100;
+constexpr size_t kMaxEvidenceLines = 18;
+
 enum class Outcome { succeeded, failed, refused, interrupted };
 
 struct RankSummary {

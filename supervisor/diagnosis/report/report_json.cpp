@@ -1,16 +1,18 @@
 #include <fmt/format.h>
 
 #include "supervisor/base/json.h"
+#include "supervisor/base/secrets.h"
 #include "supervisor/diagnosis/report/report.h"
 
 namespace ddprun {
 
 // These names are the keys of saved reports, so none may change.
 BOOST_DESCRIBE_ENUM(Outcome, succeeded, failed, refused, interrupted)
+BOOST_DESCRIBE_ENUM(Fault, unknown, program, hardware)
 BOOST_DESCRIBE_ENUM(Confidence, unknown, likely, confirmed)
 BOOST_DESCRIBE_STRUCT(Verdict, (),
                       (id, confidence, rank, ranks, host, summary, evidence, ruled_out, notes,
-                       fixes, exit_code))
+                       fixes, exit_code, fault, detail, traceback))
 BOOST_DESCRIBE_STRUCT(RankSummary, (),
                       (rank, local_rank, host, pid, exit_code, signal, stopped_by_launcher))
 BOOST_DESCRIBE_STRUCT(AttemptSummary, (), (attempt, id, rank, summary))
@@ -31,7 +33,7 @@ std::string report_to_json(const Report& report) {
   json.update(codec::write(report));
   if (report.root_cause && report.root_cause->host.empty())
     json["root_cause"]["host"] = kUnknownHost;
-  return codec::dump(json, 2) + "\n";
+  return mask_secrets(codec::dump(json, 2)) + "\n";
 }
 
 ParsedReport report_from_json(std::string_view text) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <utility>
 
 #include "supervisor/base/text.h"
@@ -11,6 +12,23 @@
 
 namespace ddprun {
 namespace {
+
+constexpr size_t kQuotedBytes = 200;  // in a summary
+
+/// "train.py:88 in step: loss.backward()".
+std::string place_of(const Raised& raised) {
+  return format_frame(*raised.frame) + (raised.source.empty() ? "" : ": " + raised.source);
+}
+
+std::string describe(const Raised& raised) {
+  constexpr size_t kMessageBytes = 400;
+  std::string message = raised.message;
+  std::ranges::replace(message, '\n', ' ');
+  return printable(message, kMessageBytes) +
+         (raised.frame ? " (at " + format_frame(*raised.frame) + ")" : "");
+}
+
+bool is_workers(const Clue& clue) { return clue.traceback && clue.traceback->in_worker; }
 
 /// "rank 1 on gpu-07", "ranks 0-7", "local rank 2" or "a rank".
 std::string name_ranks(const Ranks& ranks) {
@@ -28,10 +46,10 @@ std::string name_ranks(const Ranks& ranks) {
 }
 
 void make_printable(Verdict& verdict) {
-  constexpr size_t kMaxLineBytes = 500;
   verdict.host = printable(verdict.host);
-  verdict.summary = printable(verdict.summary, kMaxLineBytes);
-  for (auto* lines : {&verdict.evidence, &verdict.ruled_out, &verdict.notes, &verdict.fixes}) {
+  verdict.summary = printable(verdict.summary, kMaxSummaryBytes);
+  for (auto* lines : {&verdict.evidence, &verdict.ruled_out, &verdict.notes, &verdict.fixes,
+                      &verdict.traceback}) {
     for (std::string& line : *lines) line = printable(line, kMaxLineBytes);
   }
 }
@@ -46,6 +64,9 @@ class Writer {
     for (const Sign& sign : diagnosis_.signs) add_sign(sign);
     if (analysis_.evidence.saved_log) add_other_runs(*analysis_.evidence.saved_log);
     if (diagnosis_.cause) verdict_.id = diagnosis_.cause->id;
+    if (diagnosis_.cause)
+      verdict_.fault = fault_of(*diagnosis_.cause, diagnosis_.confidence, diagnosis_.detail);
+    if (diagnosis_.detail) verdict_.detail = diagnosis_.detail->name;
     verdict_.confidence = diagnosis_.confidence;
     verdict_.rank = diagnosis_.rank;
     verdict_.ranks = diagnosis_.ranks;
@@ -94,6 +115,11 @@ class Writer {
     const RankAnalysis& root = *failed.root;
     const Failure& failure = *root.failure;
     verdict_ = word_failure(root, analysis_.catalogue);
+    if (const Detail* detail = diagnosis_.detail; detail && !detail->headline.empty()) {
+      verdict_.summary = detail->headline;
+      if (failure.cause->id == cause_id::kNonzeroExit)
+        verdict_.summary += ": " + printable(diagnosis_.clue->quote, kQuotedBytes);
+    }
     const char* child = failure.child == Child::loader_worker ? "a DataLoader worker of "
                         : failure.child == Child::process     ? "a child process of "
                                                               : "";
@@ -103,6 +129,10 @@ class Writer {
     verdict_.summary = failed.late.empty() ? child + subject + " " + verdict_.summary
                                            : format_ranks(failed.late) +
                                                  " did not reach a monitored barrier in time";
+    if (failed.silent)
+      verdict_.summary =
+          fmt::format("rank {} is the only one that did not time out, so the others waited for it",
+                      *failed.silent);
     if (failed.is_guessed) {
       add_line(verdict_.notes,
                "these are the ranks that the launcher lists as failed; the log does not say which "
@@ -117,7 +147,7 @@ class Writer {
     if (diagnosis_.rank && log->counts_per_node && root.is_anonymous())
       add_line(verdict_.notes, "on several nodes, that number may be the local rank");
     if (failure.cause->id == cause_id::kInterrupted) add_known_stacks(analysis_.all());
-    if (failure.cause->id == cause_id::kCollectiveTimeout)
+    if (failure.cause->id == cause_id::kCollectiveTimeout && !failed.silent)
       add_line(verdict_.notes,
                "the ranks that report a timeout were waiting; look at one that does not");
   }
@@ -136,14 +166,56 @@ class Writer {
     } else if (failure.clue && failure.clue->frame &&
                // That traceback is the parent's, waiting in mp.spawn.
                !contains(failure.clue->quote, "terminated with signal")) {
-      add_line(verdict_.evidence, "at {}", format_frame(*failure.clue->frame));
+      add_line(verdict_.evidence, "at {}",
+               place_of(failure.clue->traceback->exceptions[failure.clue->link]));
     }
-    if (failure.cause->id != cause_id::kNonzeroExit || analysis_.evidence.saved_log) return;
-    verdict_.evidence.push_back(output.last_line.empty()
-                                    ? "it ended without an uncaught exception or a message"
-                                    : "its last line: " + output.last_line);
-    if (!output.clues.empty() && output.clues.back().handling != Handling::handled)
+    if (failure.clue) add_surroundings(*failure.clue, output);
+    if (analysis_.evidence.saved_log) return;
+    add_earlier_worker_error(root);
+    if (failure.cause->id != cause_id::kNonzeroExit) return;
+    for (const std::string& line : output.lines_before_last)
+      add_line(verdict_.evidence, "near its end: {}", line);
+    if (!output.last_line.empty()) {
+      add_line(verdict_.evidence, "its last line: {}", output.last_line);
+    } else if (!failure.hint) {
+      add_line(verdict_.evidence, "it ended without an uncaught exception or a message");
+    }
+    // That is how sys.exit("why") ends.
+    if (failure.exit_code == 1 && !failure.hint && !output.last_line.empty())
+      verdict_.summary += " after printing: " + printable(output.last_line, kQuotedBytes);
+    if (!failure.hint && !output.clues.empty() &&
+        output.clues.back().handling != Handling::handled && !is_workers(output.clues.back()))
       add_line(verdict_.notes, "earlier it printed: {}", output.clues.back().quote);
+  }
+
+  /// The rest of its chain or group, and what NCCL had to say.
+  void add_surroundings(const Clue& clue, const OutputClues& output) {
+    if (scan::mentions_any(clue.message(), {"nccl"}) && !output.nccl_warning.empty() &&
+        !contains(clue.message(), trim(scan::after(output.nccl_warning, "WARN"))))
+      verdict_.evidence.push_back(output.nccl_warning);
+    if (!clue.traceback) return;
+    verdict_.traceback = clue.traceback->lines;
+    const std::vector<Raised>& all = clue.traceback->exceptions;
+    for (size_t i = 0; i < all.size(); ++i) {
+      const bool is_telling = kind_of_exception(all[i].message) != ExceptionKind::wrapper &&
+                              !contains(all[i].message, " in DataLoader worker process") &&
+                              all[i].message != all[clue.link].message;
+      if (!is_telling || !(clue.traceback->is_group || i == 0 || i + 1 == all.size())) continue;
+      add_line(verdict_.evidence, "{}: {}",
+               clue.traceback->is_group ? "in the same group"
+               : i < clue.link          ? "raised before it"
+                                        : "raised after it",
+               describe(all[i]));
+    }
+  }
+
+  void add_earlier_worker_error(const RankAnalysis& root) {
+    const auto& own = root.failure->clue;
+    for (const Clue& clue : root.output.clues | std::views::reverse) {
+      if (!is_workers(clue) || (own && own->traceback == clue.traceback)) continue;
+      return add_line(verdict_.evidence, "earlier, a thread or worker of it raised {}",
+                      describe(clue.traceback->exceptions[clue.link]));
+    }
   }
 
   void add_other_ranks(const RankFailed& failed) {
@@ -374,7 +446,8 @@ class Writer {
       verdict_.notes.emplace(verdict_.notes.begin(), cause.alternative);
     const NodeEvidence* node = own_node();
     if (!node && !analysis_.nodes.empty()) node = analysis_.nodes[0];
-    for (std::string& fix : fixes_for(cause, node ? node->platform : Platform::unknown)) {
+    for (std::string& fix :
+         fixes_for(cause, node ? node->platform : Platform::unknown, diagnosis_.detail)) {
       if (std::ranges::count(verdict_.fixes, fix) == 0) verdict_.fixes.push_back(std::move(fix));
     }
   }
@@ -407,8 +480,10 @@ Verdict verdict_from(const Finding& finding, const Catalogue& catalogue) {
                   .summary = finding.summary,
                   .evidence = finding.evidence,
                   .fixes = finding.fixes};
-  if (const Cause* cause = catalogue.find(finding.id); cause && verdict.fixes.empty())
-    verdict.fixes = fixes_for(*cause, Platform::unknown);
+  if (const Cause* cause = catalogue.find(finding.id)) {
+    verdict.fault = fault_of(*cause, verdict.confidence);
+    if (verdict.fixes.empty()) verdict.fixes = fixes_for(*cause, Platform::unknown);
+  }
   make_printable(verdict);
   return verdict;
 }

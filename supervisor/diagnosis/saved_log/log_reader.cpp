@@ -77,7 +77,8 @@ void LogReader::end_file() {
 }
 
 void LogReader::read_line(std::string_view text, bool continued) {
-  LogLine log_line = continued ? LogLine{last_source_, text} : strip_prefixes(text);
+  LogLine log_line = continued ? LogLine{.source = last_source_, .text = text, .continued = true}
+                               : strip_prefixes(text);
   if (const auto part = printed_.read(log_line.text, index_.catalogue);
       part != PrintedReportReader::Part::none) {
     if (part == PrintedReportReader::Part::report) reported_at_ = now_;
@@ -110,6 +111,12 @@ void LogReader::read_log_line(LogLine log_line) {
   follow_summary(log_line);
   const ScannedLine line = scan_line(scanner_, log_line);
   Source source = log_line.source.kind == Source::Kind::unknown ? file_source_ : log_line.source;
+  // Before 2.2, PyTorch's watchdog had no prefix but its own.
+  if (source.kind == Source::Kind::unknown && !line.hits.empty() &&
+      contains(line.own_text(), "] Watchdog caught")) {
+    if (const auto rank = scan::number_after(line.own_text(), "[Rank "))
+      source = {Source::Kind::rank, *rank};
+  }
   last_source_ = source;
   for (const PhraseHit& hit : line.hits) read_launcher_marker(line, hit);
 
@@ -117,7 +124,8 @@ void LogReader::read_log_line(LogLine log_line) {
                                      is_ordinary_line(line, index_))) {
     source = Source();
   }
-  readers_.try_emplace(source, index_).first->second.read(line, now_);
+  readers_.try_emplace(source, index_, OutputReader::Options{.is_shared = true})
+      .first->second.read(line, now_);
 }
 
 RankOutcome* LogReader::listed_rank(int pid) {
@@ -192,7 +200,10 @@ void LogReader::read_launcher_marker(const ScannedLine& line, const PhraseHit& h
       if (stopped_pids_.size() < Launch::kMaxListedRanks) stopped_pids_.insert(first);
       break;
     case Marker::none:
-      if (term.pattern->kind != ClueKind::scheduler) break;
+      if (term.pattern->kind != ClueKind::scheduler ||
+          speaker_on_line(sighting_on(line, hit, *term.cause, term.pattern->phrase)) <
+              Speaker::unnamed)
+        break;
       stopped_by_scheduler_ = true;
       [[fallthrough]];
     case Marker::launcher_signal:
@@ -257,7 +268,14 @@ void LogReader::end_launch() {
     std::erase_if(output.clues,
                   [&](const Clue& clue) { return follows_from_stop(clue, some_rank_exited); });
     for (Clue& clue : output.clues) {
-      clue.may_be_optional = clue.cause->is_failed_import && !clue.from_top &&
+      // Ray and vLLM name a worker by its pid, and log the error that ends it.
+      if (source.kind == Source::Kind::pid && clue.handling == Handling::logged && clue.frame &&
+          clue.progress_after == 0 && clue.last_seen.line >= output.last_line_number) {
+        clue.handling = Handling::fatal;
+        clue.unproven = true;
+      }
+      const bool ended_a_worker = clue.traceback && clue.traceback->in_worker;
+      clue.may_be_optional = clue.cause->is_failed_import && !ended_a_worker && !clue.from_top &&
                              clue.kind != ClueKind::fatal &&
                              (clue.handling != Handling::fatal || !clue.frame);
     }

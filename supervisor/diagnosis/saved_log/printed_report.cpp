@@ -1,14 +1,13 @@
 #include "supervisor/diagnosis/saved_log/printed_report.h"
 
 #include "supervisor/base/text.h"
+#include "supervisor/diagnosis/report/report.h"
 #include "supervisor/diagnosis/scan/scan.h"
 
 namespace ddprun {
 namespace {
 
-constexpr size_t kMaxPrintedLines = 8;
 constexpr size_t kMaxPrintedRanks = 16384;
-constexpr size_t kMaxPrintedBytes = 600;
 
 /// Takes "LEVEL[id]: " from the line, if the id is ours.
 const Cause* take_headline(std::string_view& line, std::string_view level,
@@ -36,7 +35,8 @@ std::vector<int> take_rank_list(std::string_view& text) {
 Verdict printed_verdict(const Cause& cause, std::string_view summary) {
   Verdict verdict{.id = std::string(cause.id),
                   .confidence = Confidence::confirmed,
-                  .summary = printable(summary, kMaxPrintedBytes)};
+                  .fault = cause.fault,
+                  .summary = printable(summary, kMaxLineBytes)};
   verdict.interrupted = cause.is_a_stop && summary.starts_with("the job ");
   if (cause.is_about_victims && summary.ends_with(cause.headline)) return verdict;
   if (summary.starts_with("a ")) summary = scan::after(summary, " of ");
@@ -65,6 +65,7 @@ PrintedReportReader::Part PrintedReportReader::read(std::string_view line,
   line = trim(line);
   if (inside_ == Part::report && scan::take(line, "confidence: ")) {
     verdict->confidence = line.starts_with("likely") ? Confidence::likely : Confidence::unknown;
+    verdict->fault = Fault::unknown;
     return inside_;
   }
   for (const auto& [label, list] : {std::pair("evidence: ", &Verdict::evidence),
@@ -72,8 +73,8 @@ PrintedReportReader::Part PrintedReportReader::read(std::string_view line,
                                     {"note: ", &Verdict::notes},
                                     {"help: ", &Verdict::fixes}}) {
     if (!scan::take(line, label)) continue;
-    if (inside_ == Part::report && ((*verdict).*list).size() < kMaxPrintedLines) {
-      ((*verdict).*list).push_back(printable(line, kMaxPrintedBytes));
+    if (inside_ == Part::report && ((*verdict).*list).size() < kMaxEvidenceLines) {
+      ((*verdict).*list).push_back(printable(line, kMaxLineBytes));
     }
     return inside_;
   }

@@ -12,10 +12,12 @@ namespace {
 OutputClues read_output(std::string_view output, const PhraseIndex& index) {
   if (output.empty()) return {};
   PhraseScanner scanner(index.phrases);
-  OutputReader reader(index);
+  OutputReader reader(index, {});
   Position now;
   LineSplitter lines([&](std::string_view line, bool continued) {
-    reader.read(scan_line(scanner, continued ? LogLine{.text = line} : strip_prefixes(line)), now);
+    reader.read(scan_line(scanner, continued ? LogLine{.text = line, .continued = true}
+                                             : strip_prefixes(line)),
+                now);
   });
   lines.feed(output);
   lines.finish();
@@ -81,7 +83,11 @@ void merge_clues(OutputClues& into, OutputClues from) {
     into.stack_is_last = from.stack_is_last;
   }
   if (into.native_message.empty()) into.native_message = std::move(from.native_message);
-  if (into.last_line.empty()) into.last_line = std::move(from.last_line);
+  if (into.nccl_warning.empty()) into.nccl_warning = std::move(from.nccl_warning);
+  if (into.last_line.empty()) {
+    into.last_line = std::move(from.last_line);
+    into.lines_before_last = std::move(from.lines_before_last);
+  }
   into.spawns |= from.spawns;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -29,6 +30,20 @@ struct Position {
   uint64_t progress = 0;     // those among them that report a step of training
 };
 
+struct Raised {
+  std::string message;               // from the exception's name on, with its further lines
+  std::optional<PythonFrame> frame;  // the user's
+  std::string source;                // that frame's line of code
+};
+
+/// A chain or group of exceptions, in the order printed.
+struct Traceback {
+  std::vector<Raised> exceptions;
+  std::vector<std::string> lines;
+  bool is_group = false;
+  bool in_worker = false;  // it ended a thread or a child process
+};
+
 struct Clue {
   const Cause* cause = nullptr;
   ClueKind kind = ClueKind::direct;
@@ -39,6 +54,10 @@ struct Clue {
   int signal = 0;                    // of the death that it reports
   int exit_code = 0;                 // likewise
   Child child = Child::none;
+  std::shared_ptr<const Traceback> traceback;
+  size_t link = 0;               // its place in `traceback->exceptions`
+  bool in_message = false;       // of that exception, and not merely printed after it
+  bool unproven = false;         // nothing shows that its library printed it
   bool reraised = false;         // another exception was raised while this one was being handled
   bool from_top = false;         // its traceback is known to reach the top of the program
   bool may_be_optional = false;  // a failed import in a log, with no exit to show
@@ -48,6 +67,11 @@ struct Clue {
   Position last_seen;
   uint64_t other_lines_after = 0;
   uint64_t progress_after = 0;
+
+  /// All of its exception's message, or else its line.
+  const std::string& message() const {
+    return in_message ? traceback->exceptions[link].message : quote;
+  }
 
   /// Whether its kind has any of these `ClueTrait`s.
   bool has(unsigned traits) const { return (row_of(kind).traits & traits) != 0; }
@@ -61,13 +85,16 @@ struct Clue {
 
 struct OutputClues {
   std::vector<Clue> clues;
-  std::vector<PythonFrame> stack;  // of the last traceback or dump, innermost first
-  bool stack_is_dump = false;      // from faulthandler
-  bool stack_is_fatal = false;     // from a traceback that nothing caught
-  bool stack_is_last = false;      // next to nothing was printed after it
-  std::string native_message;      // the last what() or failed assertion
-  std::string last_line;           // that had nothing to do with a failure
-  bool spawns = false;             // torch.multiprocessing.spawn was seen
+  std::vector<PythonFrame> stack;              // of the last traceback or dump, innermost first
+  bool stack_is_dump = false;                  // from faulthandler
+  bool stack_is_fatal = false;                 // from a traceback that nothing caught
+  bool stack_is_last = false;                  // next to nothing was printed after it
+  std::string native_message;                  // the last what() or failed assertion
+  std::string last_line;                       // that had nothing to do with a failure
+  std::vector<std::string> lines_before_last;  // a few, since the last step of training
+  std::string nccl_warning;                    // the last
+  uint64_t last_line_number = 0;
+  bool spawns = false;  // torch.multiprocessing.spawn was seen
 };
 
 /// Reads a live rank's tails and error file, unless a log's reader has left its clues.

@@ -10,7 +10,11 @@ namespace ddprun {
 namespace {
 
 constexpr size_t kMaxClues = 32;
+constexpr size_t kMaxBriefClues = 6;
 constexpr size_t kMaxAlikeClues = 4;
+constexpr size_t kTracebackBytes = 32 << 10;
+constexpr size_t kBriefTracebackBytes = 2 << 10;
+constexpr size_t kLinesBeforeLast = 4;
 constexpr size_t kMaxDumpFrames = 40;
 
 /// The line, or in a long one the part that starts shortly before the hit.
@@ -40,29 +44,102 @@ bool is_glog_warning(std::string_view text) {
          (text[2] == ' ' || scan::is_digit(text[2]));
 }
 
+/// A logger's or a launcher's: "[E101 ...", "W0101 ...", "ERROR:root:...", a rule, a progress bar.
+bool looks_logged(std::string_view text) {
+  const std::string_view after_level =
+      text.substr(std::min<size_t>(text.size(), 1 + text.starts_with('[')));
+  const bool is_glog = after_level.size() < text.size() &&
+                       contains("EWIF", text.substr(text.starts_with('['), 1)) &&
+                       (scan::leading_digits(after_level).size() >= 3 ||
+                        (text[0] == '[' && after_level.starts_with(' ')));
+  return is_glog ||
+         contains_any(text.substr(0, 40), {"ERROR", "WARNING", "INFO", "=====", "-----", "%|",
+                                           "terminate called", "srun: ", "slurmstepd"});
+}
+
 }  // namespace
 
+Sighting sighting_on(const ScannedLine& line, const PhraseHit& hit, const Cause& cause,
+                     std::string_view phrase) {
+  const size_t start = std::min(line.start, hit.begin);
+  return {cause, phrase, line.text.substr(start, hit.begin - start),
+          line.text.substr(hit.begin, hit.end - hit.begin)};
+}
+
 std::string quote_from(std::string_view text, size_t begin) {
-  return std::string(trim(text.substr(begin, kQuoteBytes)));
+  return std::string(trim(scan::start_of(text.substr(begin), kQuoteBytes)));
 }
 
 ScannedLine scan_line(PhraseScanner& scanner, const LogLine& log_line) {
   const std::vector<PhraseHit>& hits = scanner.scan(log_line.text);
-  return {scanner.text(), scanner.line_start(), hits, log_line.from_torch_hook};
+  return {scanner.text(), scanner.line_start(), hits, log_line.from_torch_hook, log_line.continued};
 }
 
+// Python draws an exception group with a margin of "|" and "+", and rules between its members.
 void OutputReader::read(const ScannedLine& line, Position& now) {
   ++now.line;
   const std::string_view text = line.own_text();
-  if (is_source_code(text, std::exchange(after_frame_, false))) return;
-  if (chain_ && !chain_->awaits_exception() && ++lines_since_exception_ > kMessageLines)
+  const std::string_view bare = chain_ && chain_->is_group() ? trim(text) : "";
+  if (bare.starts_with('+') && contains(bare, "--------")) {
+    if (bare.find_first_of("0123456789") != scan::kNowhere) chain_->expect_link();
+    lines_since_exception_ = 0;
+    return chain_->add_line(text);
+  }
+  ScannedLine inner = line;
+  if (bare.starts_with("| ")) inner.start += text.find('|') + 2;
+  if (bare != "|") read_line(inner, now);
+}
+
+bool OutputReader::continues_message(const ScannedLine& line) const {
+  if (!chain_ || chain_->awaits_exception() || chain_->expects_link() || !message_is_open_)
+    return false;
+  const std::string_view text = line.own_text();
+  if (line.continued) return true;
+  if (has_hooks_prefix_ != line.from_torch_hook || looks_logged(text) || contains(text, "File \""))
+    return false;
+  for (const PhraseHit& hit : line.hits) {
+    const Term& term = index_.terms[hit.phrase];
+    if (term.marker == Marker::traceback || term.marker == Marker::chained) return false;
+    const bool is_prose = term.pattern ? term.pattern->kind != ClueKind::signal
+        : term.marker == Marker::noise || term.marker == Marker::summary_host || term.marker == Marker::recovery || term.marker == Marker::native_message;
+    // PyTorch's prefix shows that the line is the exception's, whatever words it has.
+    if (!is_prose && !line.from_torch_hook) return false;
+  }
+  if (line.from_torch_hook) return true;
+  if (find_exception(text, 0, false) == 0u) return false;
+  return !options_.is_shared || text.starts_with('\t') || (!text.starts_with("    ") && (text.starts_with(' ') || chain_->message().ends_with(':'))) || text.starts_with("nccl") ||
+         text.starts_with("Last error:");
+}
+
+void OutputReader::read_line(const ScannedLine& line, Position& now) {
+  const std::string_view text = line.own_text();
+  const bool after_frame = std::exchange(after_frame_, false);
+  if (is_source_code(text, after_frame)) {
+    if (!chain_ || !chain_->awaits_exception()) return;
+    if (after_frame && text.starts_with(' ')) chain_->add_source(text);
+    return chain_->add_line(text);
+  }
+  const bool in_message = message_is_open_ = continues_message(line);
+  if (in_message) {
+    const auto is_noise = [&](const PhraseHit& hit) {
+      return index_.terms[hit.phrase].marker == Marker::noise;
+    };
+    const bool is_boilerplate =
+        std::ranges::any_of(line.hits, is_noise) && !contains(text, "Last error:");
+    if (!is_boilerplate && !line.continued) chain_->extend_message(trim(text));
+  }
+  if (chain_ && !chain_->awaits_exception() &&
+      ++lines_since_exception_ > (in_message ? kLongMessageLines : kMessageLines))
     close_chain();
 
   if (trim(text).starts_with("warn(") || trim(text).starts_with("warnings.warn(")) {
     end_python_warning(now);
   }
 
-  LineState state{line, now, is_glog_warning(text)};
+  LineState state{.line = line,
+                  .now = now,
+                  .handled = is_glog_warning(text),
+                  .in_message = in_message && chain_};
   const std::vector<Term>& terms = index_.terms;
   if (text.size() <= kShortLineBytes && !chain_) {
     for (const PhraseHit& hit : line.hits)
@@ -93,8 +170,12 @@ void OutputReader::read(const ScannedLine& line, Position& now) {
     const bool is_mention = state.handled && line.text.substr(0, hit.begin).ends_with('"') &&
                             line.text.substr(hit.end).starts_with('"');
     if (!is_mention && !is_ruled_out(line, hit, *term.pattern))
-      add_clue(state, hit, {.cause = term.cause, .kind = term.pattern->kind});
+      read_pattern(state, hit, *term.cause, *term.pattern);
   }
+  if (chain_ && !line.continued &&
+      (state.in_message || state.exception_at || chain_->expects_link() ||
+       (chain_->awaits_exception() && state.eventful)))
+    chain_->add_line(text);
 
   // A warning from native code cannot be what introduces a Python traceback.
   after_warning_ = state.handled && !is_glog_warning(text);
@@ -104,7 +185,47 @@ void OutputReader::read(const ScannedLine& line, Position& now) {
   dump_ = Dump::none;
   ++now.other_lines;
   now.progress += state.progress;
-  output_.last_line.assign(trim(text.substr(0, kQuoteBytes)));
+  output_.last_line_number = now.line;
+  std::vector<std::string>& before = output_.lines_before_last;
+  if (std::exchange(last_was_progress_, state.progress) || state.progress || options_.is_shared) {
+    before.clear();
+  } else if (!output_.last_line.empty()) {
+    if (before.size() == kLinesBeforeLast) before.erase(before.begin());
+    before.push_back(output_.last_line);
+  }
+  output_.last_line.assign(trim(scan::start_of(text, kQuoteBytes)));
+}
+
+void OutputReader::read_pattern(LineState& state, const PhraseHit& hit, const Cause& cause,
+                                const Pattern& pattern) {
+  Sighting seen = sighting_on(state.line, hit, cause, pattern.phrase);
+  Clue clue{.cause = &cause, .kind = pattern.kind};
+  Speaker speaker = speaker_on_line(seen);
+  if (state.exception_at && *state.exception_at <= hit.begin && chain_) {
+    seen.lead = state.line.text.substr(*state.exception_at, hit.begin - *state.exception_at);
+    speaker = speaker_in_exception(seen, chain_->frames());
+    // Other programs lose connections too, and such a rank is no victim.
+    if (speaker == Speaker::anyone && clue.kind == ClueKind::lost_peer &&
+        seen.lead.size() < kQuoteBytes)
+      return;
+  } else if (state.in_message && chain_ && !chain_->awaits_exception() &&
+             clue.has(kOwnError | kConcernsPeer | kStopsJob)) {
+    const std::string_view message = chain_->message();
+    if (const size_t at = message.rfind(seen.matched);
+        at != scan::kNowhere && message.find(':') < at) {
+      seen.lead = message.substr(0, at);
+      const Speaker raiser = speaker_in_exception(seen, chain_->frames());
+      // Without PyTorch's prefix, the line may as well be a library's own that came next.
+      speaker = speaker == Speaker::library && !state.line.from_torch_hook
+                    ? std::max(raiser, Speaker::unnamed)
+                    : raiser;
+    }
+  }
+  if (speaker == Speaker::data) return;
+  clue.unproven = speaker != Speaker::library;
+  if (speaker == Speaker::anyone && (clue.has(kCanConfirm) || clue.kind == ClueKind::scheduler))
+    clue.kind = ClueKind::suggestive;
+  add_clue(state, hit, std::move(clue));
 }
 
 void OutputReader::read_marker(LineState& state, Marker marker, const PhraseHit& hit) {
@@ -119,6 +240,12 @@ void OutputReader::read_marker(LineState& state, Marker marker, const PhraseHit&
       break;
     case Marker::uncaught:
       next_is_uncaught_ = true;
+      break;
+    case Marker::worker:
+      next_is_workers_ = true;
+      break;
+    case Marker::nccl_warning:
+      output_.nccl_warning = quote_from(text, hit.begin);
       break;
     case Marker::warning:
       state.handled |= !state.exception_at || hit.begin > *state.exception_at + kQuoteBytes;
@@ -154,7 +281,8 @@ void OutputReader::read_marker(LineState& state, Marker marker, const PhraseHit&
     case Marker::child_signal:
       return read_death(state, hit, signal_named(text.substr(hit.end)), Child::process);
     case Marker::launcher_signal: {
-      const int signal = hit.count > 0 ? hit.numbers[0] : signal_named(text.substr(hit.begin));
+      const int signal =
+          hit.count > 0 ? hit.numbers[hit.count - 1] : signal_named(text.substr(hit.begin));
       return add_clue(
           state, hit,
           {.cause = &index_.catalogue.of_signal(signal), .kind = ClueKind::stop, .signal = signal});
@@ -178,9 +306,8 @@ void OutputReader::read_marker(LineState& state, Marker marker, const PhraseHit&
     }
     case Marker::xid:
       if (!reports_hardware_xid(text.substr(hit.begin, kQuoteBytes))) return;
-      return add_clue(
-          state, hit,
-          {.cause = &index_.catalogue.at(cause_id::kGpuHardwareFault), .kind = ClueKind::decisive});
+      return read_pattern(state, hit, index_.catalogue.at(cause_id::kGpuHardwareFault),
+                          {"NVRM: Xid", ClueKind::decisive});
     case Marker::vgpu_ready:
       std::erase_if(output_.clues,
                     [](const Clue& clue) { return clue.cause->id == cause_id::kVgpuLock; });
@@ -225,6 +352,7 @@ void OutputReader::add_clue(LineState& state, const PhraseHit& hit, Clue clue) {
              (state.exception_at || !(state.handled || clue.has(kSurvivesWarning)))) {
     const bool wrapped =
         lines_since_exception_ == 1 && (hit.begin < state.line.start || message_follows_);
+    clue.in_message = state.exception_at || state.in_message;
     return chain_->add_clue(std::move(clue), state.exception_at || wrapped, index_.catalogue);
   } else if (clue.kind == ClueKind::fatal || contains(clue.quote, "what():")) {
     clue.handling = Handling::fatal;
@@ -247,6 +375,7 @@ void OutputReader::keep(Clue clue) {
       kept->last_seen = clue.last_seen;
       kept->chain = clue.chain;
       kept->from_top |= clue.from_top;
+      kept->unproven &= clue.unproven;
       return;
     }
     ++alike;
@@ -254,7 +383,7 @@ void OutputReader::keep(Clue clue) {
   }
   if (alike == kMaxAlikeClues) {
     clues.erase(latest_alike);
-  } else if (clues.size() == kMaxClues) {
+  } else if (clues.size() == (options_.is_brief ? kMaxBriefClues : kMaxClues)) {
     clues.erase(std::min_element(clues.begin(), clues.end(), [](const Clue& a, const Clue& b) {
       return std::pair(a.last_seen.progress, a.handling) <
              std::pair(b.last_seen.progress, b.handling);
@@ -338,8 +467,7 @@ void OutputReader::read_frame(PythonFrame frame, const LineState& state) {
   if (chain_ && chain_->expects_link()) {
     chain_->start_link();
   } else if (!chain_ || !chain_->awaits_exception()) {
-    close_chain();
-    chain_.emplace(/*has_header=*/false, /*handled=*/false);
+    open_chain(/*has_header=*/false, /*handled=*/false);
   }
   chain_->add_frame(std::move(frame));
 }
@@ -351,9 +479,8 @@ void OutputReader::read_exception(LineState& state, size_t at) {
     // In the middle of a line it may be a mere mention, as in "caught ValueError: ...".
     const bool starts_line = trim(line.text.substr(line.start, at - line.start)).empty();
     if (state.handled && !starts_line) return;
-    close_chain();
-    chain_.emplace(/*has_header=*/!starts_line && line.own_text().size() <= kShortLineBytes,
-                   state.handled);
+    open_chain(/*has_header=*/!starts_line && line.own_text().size() <= kShortLineBytes,
+               state.handled);
     if (starts_line && line.from_torch_hook) chain_->mark_uncaught();
   } else if (chain_->expects_link()) {
     chain_->start_link();
@@ -373,7 +500,9 @@ void OutputReader::read_exception(LineState& state, size_t at) {
     output_.stack_is_dump = false;
     output_.stack_is_fatal = chain_->handling() == Handling::fatal;
   }
-  chain_->add_exception(std::move(clue));
+  chain_->add_exception(std::move(clue), trim(line.text.substr(at)));
+  message_is_open_ = true;
+  has_hooks_prefix_ = line.from_torch_hook;
   lines_since_exception_ = 0;
   state.exception_at = at;
   state.eventful = true;
@@ -385,19 +514,25 @@ void OutputReader::start_traceback(const LineState& state) {
   if (chain_ && chain_->expects_link()) {
     chain_->start_link();
   } else {
-    close_chain();
-    chain_.emplace(/*has_header=*/true, after_warning_ || state.handled);
+    open_chain(/*has_header=*/true, after_warning_ || state.handled);
   }
+  if (contains(state.line.own_text(), "Exception Group Traceback")) chain_->mark_group();
+  if (std::exchange(next_is_workers_, false)) chain_->mark_worker();
   // Rich draws its box from sys.excepthook.
   const bool boxed = contains(state.line.own_text(), "─");
   if (std::exchange(next_is_uncaught_, false) || state.line.from_torch_hook || boxed)
     chain_->mark_uncaught();
 }
 
+void OutputReader::open_chain(bool has_header, bool handled) {
+  close_chain();
+  chain_.emplace(has_header, handled, options_.is_brief ? kBriefTracebackBytes : kTracebackBytes);
+}
+
 void OutputReader::close_chain() {
   if (!chain_) return;
   ++chains_;
-  for (Clue& clue : std::move(*chain_).conclude()) {
+  for (Clue& clue : std::move(*chain_).conclude(index_.catalogue)) {
     clue.chain = chains_;
     keep(std::move(clue));
   }

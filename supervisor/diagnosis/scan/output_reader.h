@@ -5,6 +5,7 @@
 
 #include "supervisor/diagnosis/scan/clues.h"
 #include "supervisor/diagnosis/scan/prefixes.h"
+#include "supervisor/diagnosis/scan/speaker.h"
 #include "supervisor/diagnosis/scan/traceback_chain.h"
 
 namespace ddprun {
@@ -21,15 +22,25 @@ struct ScannedLine {
   size_t start = 0;
   const std::vector<PhraseHit>& hits;
   bool from_torch_hook = false;
+  bool continued = false;
 
   std::string_view own_text() const { return text.substr(start); }
 };
+
+/// A hit on a line that is no exception's.
+Sighting sighting_on(const ScannedLine& line, const PhraseHit& hit, const Cause& cause,
+                     std::string_view phrase);
 
 ScannedLine scan_line(PhraseScanner& scanner, const LogLine& log_line);
 
 class OutputReader {
  public:
-  explicit OutputReader(const PhraseIndex& index) : index_(index) {}
+  struct Options {
+    bool is_shared = false;  // by several processes, whose lines may interleave
+    bool is_brief = false;   // one of thousands, so it keeps little
+  };
+
+  OutputReader(const PhraseIndex& index, Options options) : index_(index), options_(options) {}
 
   /// `now` is shared by the sources of one stream; each line moves it on.
   void read(const ScannedLine& line, Position& now);
@@ -37,7 +48,8 @@ class OutputReader {
   OutputClues finish(const Position& now) &&;
 
  private:
-  static constexpr int kMessageLines = 6;  // how far an exception's message is followed
+  static constexpr int kMessageLines = 6;  // how far lines after an exception are taken with it
+  static constexpr int kLongMessageLines = 60;  // while they are known to be its message
 
   /// What is known so far about the line being read.
   struct LineState {
@@ -47,9 +59,15 @@ class OutputReader {
     bool eventful = false;
     bool progress = false;
     bool lists_modules = false;
+    bool in_message = false;  // it goes on with the last exception's
     std::optional<size_t> exception_at;
   };
 
+  void read_line(const ScannedLine& line, Position& now);
+  bool continues_message(const ScannedLine& line) const;
+  void open_chain(bool has_header, bool handled);
+  void read_pattern(LineState& state, const PhraseHit& hit, const Cause& cause,
+                    const Pattern& pattern);
   bool is_source_code(std::string_view text, bool after_frame) const;
   void end_python_warning(const Position& now);
   void read_python(LineState& state, size_t from, size_t to);
@@ -64,6 +82,7 @@ class OutputReader {
   void keep(Clue clue);
 
   const PhraseIndex& index_;
+  Options options_;
   OutputClues output_;
   std::optional<TracebackChain> chain_;
   uint64_t chains_ = 0;
@@ -72,6 +91,10 @@ class OutputReader {
   bool after_frame_ = false;
   bool after_warning_ = false;
   bool next_is_uncaught_ = false;
+  bool next_is_workers_ = false;
+  bool message_is_open_ = false;   // no line has come since the exception that was not its message
+  bool has_hooks_prefix_ = false;  // the exception's line had
+  bool last_was_progress_ = false;
   enum class Dump { none, collecting, skipping } dump_ = Dump::none;
   bool has_crashed_thread_ = false;
   bool dumped_by_abort_ = false;

@@ -21,6 +21,10 @@ std::vector<MarkerPhrases> marker_phrases() {
       {chained,
        {"During handling of the above exception", "The above exception was the direct cause",
         "Original Traceback", "terminated with the following error"}},
+      {worker,
+       {"^Exception in thread", "^Process Process-#:$", "^Process * Process-#:$",
+        "^Process * Worker-#:$"}},
+      {nccl_warning, {"NCCL WARN"}},
       {uncaught, {"Error executing job with overrides"}},
       {warning,
        {"Warning", "NCCL INFO", "Exception ignored in", "Logging error", "dso_loader", "dlerror",
@@ -30,10 +34,9 @@ std::vector<MarkerPhrases> marker_phrases() {
         "will be ignored"}},
       {noise,
        {"frame #: ", "Exception raised from", "Compile with `TORCH_USE_CUDA_DSA`",
-        "CUDA kernel errors might be", "For debugging consider passing", "Last error:", "NCCL WARN",
-        "HAMI-core", "HYDRA_FULL_ERROR", "HIP kernel errors might be",
-        "Compile with `TORCH_USE_HIP_DSA`", "^wandb:", "StepId=", "Previous line repeated",
-        "no Python frame"}},
+        "CUDA kernel errors might be", "For debugging consider passing", "Last error:", "HAMI-core",
+        "HYDRA_FULL_ERROR", "HIP kernel errors might be", "Compile with `TORCH_USE_HIP_DSA`",
+        "^wandb:", "StepId=", "Previous line repeated", "no Python frame"}},
       {progress,
        {"loss #", "epoch #", "step #", "iter #", "iteration #", "training complete",
         "training finished", "finished training"}},
@@ -52,15 +55,15 @@ std::vector<MarkerPhrases> marker_phrases() {
       {worker_signal, {"is killed by signal:"}},
       {child_signal, {"terminated with signal"}},
       {launcher_signal,
-       {"Received # death signal", "got signal: #", "Received Signals.SIG", "closing signal SIGHUP",
-        "closing signal SIGINT", "Main process received SIG"}},
+       {"Received # death signal", "Process # got signal: #", "Received Signals.SIG",
+        "closing signal SIGHUP", "closing signal SIGINT", "Main process received SIG"}},
       {exit_status,
        {"exits with return code = #", "returned non-zero exit status #", "exited with exit code #",
         "terminated with exit code #", "exited with code #", "^Exit code: #$",
         "failed (exitcode: #)", "failed with exit code #", "Container failed * code #",
         "code # log * workerlog", "with PID # terminated with code #"}},
       {negative_status, {"exit code #", "return code #", "with code #", "exit status #"}},
-      {xid, {"NVRM: Xid"}},
+      {xid, {"NVRM: Xid", "SXid (PCI"}},
       {vgpu_ready, {"libvgpu.c:#)]: Initialized"}},
       {failed_rank, {"failed (exitcode: #) local_rank: # (pid: #)"}},
       {summary_host, {"host"}},
@@ -74,6 +77,7 @@ std::vector<MarkerPhrases> marker_phrases() {
       {tearing_down,
        {"srun: Terminating StepId", "srun: Terminating job step",
         "Forcefully terminating all other processes"}},
+      {job_ended, {"Primary job terminated normally"}},
       {stopping_rank, {"Sending process # closing signal"}},
       {banner,
        {"Setting OMP_NUM_THREADS environment variable", "runner.py:#:main] cmd =",
@@ -131,6 +135,10 @@ int signal_named(std::string_view text, size_t matched) {
 bool reports_hardware_xid(std::string_view line) {
   constexpr int kHardware[] = {48, 62, 64, 74, 79, 94, 95, 119, 120, 140};
   const int xid = scan::number_after(scan::after(line, "Xid"), "): ").value_or(0);
+  if (contains(line, "SXid")) return contains(line, ", Fatal,");
+  if (xid == 154)
+    return contains_any(scan::after(line, " to "), {"Reset Required", "Reboot Required"});
+  if (contains(line, "Nonfatal")) return false;  // 144 to 150 may be either
   return (xid >= 143 && xid <= 150) || std::ranges::count(kHardware, xid) > 0;
 }
 

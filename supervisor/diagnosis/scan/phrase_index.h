@@ -12,6 +12,8 @@ enum class Marker {
   traceback,
   chained,   // the next traceback belongs to the last
   uncaught,  // the next traceback ends the program, wherever it starts
+  worker,    // the next traceback ends a thread or a child process
+  nccl_warning,
   warning,   // the rest of the line is no failure
   recovery,  // the whole line is no failure
   noise,     // printed around a failure, so no sign that the program went on
@@ -39,6 +41,7 @@ enum class Marker {
   named_process,  // likewise, but counted within its node
   stopping_rank,
   tearing_down,  // after a failure; the signals that follow are the launcher's
+  job_ended,     // printed once, after a failure
   banner,        // printed once, as a launcher starts
   restart,
   success,
@@ -65,7 +68,8 @@ struct PhraseIndex {
 /// The signal named, as "SIGBUS" or "Bus error", in the first `matched` bytes or just after; or 0.
 int signal_named(std::string_view text, size_t matched = 0);
 
-/// Whether a kernel log line has an Xid that hardware or firmware raises, not a program.
+/// Whether a kernel log line has a fatal Xid or SXid that hardware or firmware raises, not a
+/// program.
 bool reports_hardware_xid(std::string_view line);
 
 }  // namespace ddprun

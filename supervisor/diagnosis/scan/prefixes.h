@@ -20,6 +20,7 @@ struct LogLine {
   Source source;
   std::string_view text;         // keeps its indentation
   bool from_torch_hook = false;  // had "[rankN]:", which PyTorch puts on uncaught exceptions
+  bool continued = false;        // a later part of a very long line
 };
 
 /// Strips quoting, timestamps and the prefixes of launchers and log collectors.

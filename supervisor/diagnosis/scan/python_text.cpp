@@ -15,8 +15,6 @@ constexpr size_t kMaxNameBytes = 120;
 
 bool is_name_character(char c) { return scan::is_word(c) || c == '.'; }
 
-std::string_view class_of(std::string_view name) { return name.substr(name.rfind('.') + 1); }
-
 bool is_named_like_exception(std::string_view name) {
   const std::string_view last = class_of(name);
   // NCCL's result codes, such as ncclSystemError, are details of the exception before them.
@@ -24,7 +22,8 @@ bool is_named_like_exception(std::string_view name) {
     return false;
   }
   return last.ends_with("Error") || last.ends_with("Exception") ||
-         scan::is_one_of(last, {"KeyboardInterrupt", "StopIteration", "EnforceNotMet"});
+         scan::is_one_of(last, {"KeyboardInterrupt", "StopIteration", "EnforceNotMet",
+                                "ExceptionGroup", "BrokenProcessPool"});
 }
 
 /// Whether the command in a CalledProcessError could be a launcher's, and no tool such as git.
@@ -47,6 +46,8 @@ bool may_have_run_ranks(std::string_view error) {
 }
 
 }  // namespace
+
+std::string_view class_of(std::string_view name) { return name.substr(name.rfind('.') + 1); }
 
 std::optional<PythonFrame> take_frame(std::string_view& text) {
   while (!(text = scan::after(text, "File ")).empty()) {
@@ -101,8 +102,9 @@ std::optional<size_t> find_exception(std::string_view line, size_t from, bool an
 
 ExceptionKind kind_of_exception(std::string_view text) {
   const std::string_view name = class_of(scan::leading(text, is_name_character));
-  if (scan::is_one_of(name, {"ChildFailedError", "ProcessRaisedException", "ProcessExitedException",
-                             "SignalException", "SystemExit"}) ||
+  if (scan::is_one_of(name,
+                      {"ChildFailedError", "ProcessRaisedException", "ProcessExitedException",
+                       "SignalException", "SystemExit", "ExceptionGroup", "BaseExceptionGroup"}) ||
       (name == "CalledProcessError" && may_have_run_ranks(text)) ||
       scan::is_one_of(trim(text), {"Exception:", "Exception"}) ||
       contains(text, "terminated with exit code")) {

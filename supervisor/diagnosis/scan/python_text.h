@@ -18,6 +18,9 @@ std::optional<PythonFrame> take_frame(std::string_view& text);
 /// `any_name` also accepts, at the start of the line, a class not named like an exception.
 std::optional<size_t> find_exception(std::string_view line, size_t from, bool any_name);
 
+/// "Empty" for "queue.Empty".
+std::string_view class_of(std::string_view name);
+
 enum class ExceptionKind {
   clear,    // says what went wrong
   vague,    // usually follows from something else, like EOFError on a worker's pipe

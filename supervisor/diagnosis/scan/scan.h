@@ -18,11 +18,24 @@ constexpr bool is_upper(char c) { return c >= 'A' && c <= 'Z'; }
 constexpr bool is_lower(char c) { return c >= 'a' && c <= 'z'; }
 constexpr bool is_word(char c) { return is_digit(c) || is_upper(c) || is_lower(c) || c == '_'; }
 
-/// Like `contains_any`, but without case. `words` are in lower case.
-inline bool mentions_any(std::string_view text, std::initializer_list<std::string_view> words) {
+inline std::string lower_case(std::string_view text) {
   std::string lower(text);
   for (char& c : lower) c = is_upper(c) ? c - 'A' + 'a' : c;
-  return contains_any(lower, words);
+  return lower;
+}
+
+/// Like `contains_any`, but without case. `words` are in lower case.
+inline bool mentions_any(std::string_view text, std::initializer_list<std::string_view> words) {
+  return contains_any(lower_case(text), words);
+}
+
+/// At most `bytes` of the text. A URL is not cut in two, which could hide that it has a password.
+inline std::string_view start_of(std::string_view text, size_t bytes) {
+  if (text.size() <= bytes) return text;
+  text = text.substr(0, bytes);
+  const size_t url = text.rfind("://");
+  return url != kNowhere && text.find_first_of("/ ", url + 3) == kNowhere ? text.substr(0, url)
+                                                                          : text;
 }
 
 inline bool is_one_of(std::string_view text, std::initializer_list<std::string_view> choices) {

@@ -9,8 +9,11 @@ namespace ddprun {
 namespace {
 
 constexpr size_t kMaxTracebackFrames = 40;
-constexpr size_t kMaxLinks = 4;
+constexpr size_t kMaxLinks = 8;
+constexpr std::string_view kCut = " [...]";
 constexpr size_t kMaxCluesPerLink = 6;
+constexpr size_t kMaxMessageBytes = 2000;
+constexpr size_t kMaxSourceBytes = 200;
 
 /// The same words mean different things in different places. False if they mean nothing here.
 bool reconsider_in(const std::vector<PythonFrame>& frames, Clue& clue, const Catalogue& catalogue) {
@@ -30,14 +33,31 @@ bool reconsider_in(const std::vector<PythonFrame>& frames, Clue& clue, const Cat
       clue.kind = ClueKind::transport;
     }
   }
+  // A handler of SIGTERM often raises the same exception as Ctrl-C.
+  if (clue.cause->id == cause_id::kInterrupted &&
+      (contains(clue.quote, "SIGTERM") ||
+       (!frames.empty() && scan::mentions_any(frames.back().function, {"sigterm"})))) {
+    clue.cause = &catalogue.at(cause_id::kKilledExternally);
+  }
   // A download can fail to resolve a name too.
   return !contains(clue.quote, "gaierror") || frames.empty() ||
          passes_through({"torch/distributed/"});
 }
 
+/// NCCL's result codes stand in for a cause only where it gives no reason of its own.
+void heed_nccls_reason(Clue& clue, std::string_view message, const Catalogue& catalogue) {
+  const std::string_view reason = trim(scan::after(message, "Last error:"));
+  if (clue.kind != ClueKind::wrapper || reason.empty() || clue.cause->id == cause_id::kCudaError)
+    return;
+  const bool is_network = scan::mentions_any(
+      reason, {"net/", "net :", "socket", "connect", "ibv_", "bootstrap", "proxy"});
+  clue.cause = &catalogue.at(is_network ? cause_id::kNcclNetwork : cause_id::kNcclError);
+}
+
 }  // namespace
 
 void TracebackChain::start_link() {
+  source_.clear();
   expects_link_ = false;
   raised_ = false;
   handled_frames_ = std::exchange(frames_, {});
@@ -64,9 +84,41 @@ void TracebackChain::add_frame(PythonFrame frame) {
   if (frames_.size() == kMaxTracebackFrames)
     frames_.erase(frames_.begin() + kMaxTracebackFrames / 2);
   frames_.push_back(std::move(frame));
+  const auto is_users = [](const PythonFrame& each) {
+    return !is_library_file(each.file) && each.file != "<string>";
+  };
+  wants_source_ = is_users(frames_.back()) || std::ranges::none_of(frames_, is_users);
+  if (wants_source_) source_.clear();
 }
 
-void TracebackChain::add_exception(Clue exception) {
+void TracebackChain::add_source(std::string_view code) {
+  if (std::exchange(wants_source_, false)) source_ = scan::start_of(trim(code), kMaxSourceBytes);
+}
+
+void TracebackChain::extend_message(std::string_view line) {
+  std::string& message = text_.exceptions.back().message;
+  if (message.size() >= kMaxMessageBytes || message.ends_with(kCut)) return;
+  const std::string_view kept = scan::start_of(line, kMaxMessageBytes - message.size());
+  message.append(message.empty() ? "" : "\n")
+      .append(kept)
+      .append(kept.size() < line.size() ? kCut : "");
+}
+
+void TracebackChain::add_line(std::string_view line) {
+  std::vector<std::string>& lines = text_.lines;
+  const auto cost = [](const std::string& text) { return text.size() + sizeof text; };
+  line_bytes_ += cost(lines.emplace_back(scan::start_of(line, kMaxMessageBytes)));
+  if (line_bytes_ > max_bytes_ && !gap_) {
+    gap_ = lines.size() / 3;
+    lines.emplace(lines.begin() + *gap_, kCut);
+  }
+  while (line_bytes_ > max_bytes_ && *gap_ + 2 < lines.size()) {
+    line_bytes_ -= cost(lines[*gap_ + 1]);
+    lines.erase(lines.begin() + *gap_ + 1);
+  }
+}
+
+void TracebackChain::add_exception(Clue exception, std::string_view message) {
   const std::vector<PythonFrame> frames = stack();
   if (const PythonFrame* frame = user_frame(frames)) exception.frame = *frame;
   // A spawned child reads its work from its parent, and gets too little if the parent is gone.
@@ -75,7 +127,14 @@ void TracebackChain::add_exception(Clue exception) {
       contains_any(exception.quote, {"data was truncated", "Ran out of input"})) {
     exception.exception = ExceptionKind::vague;
   }
-  if (links_.size() == kMaxLinks) links_.pop_back();
+  if (links_.size() == kMaxLinks) {
+    links_.pop_back();
+    text_.exceptions.pop_back();
+  }
+  exception.link = links_.size();
+  exception.in_message = true;
+  text_.exceptions.push_back({.frame = exception.frame, .source = source_});
+  extend_message(message);
   links_.push_back({std::move(exception)});
   raised_ = true;
 }
@@ -85,6 +144,7 @@ void TracebackChain::add_clue(Clue clue, bool in_headline, const Catalogue& cata
   Link& link = links_.back();
   link.recognised |= in_headline && clue.has(kSaysWhy);
   clue.frame = link.exception.frame;
+  clue.link = link.exception.link;
   if (link.clues.size() < kMaxCluesPerLink) link.clues.push_back(std::move(clue));
 }
 
@@ -95,7 +155,7 @@ Handling TracebackChain::handling() const {
   return has_header_ ? Handling::logged : Handling::fatal;
 }
 
-std::vector<Clue> TracebackChain::conclude() && {
+std::vector<Clue> TracebackChain::conclude(const Catalogue& catalogue) && {
   const auto is_own_error = [](const Link& link) {
     return !link.recognised && link.exception.exception == ExceptionKind::clear;
   };
@@ -106,9 +166,10 @@ std::vector<Clue> TracebackChain::conclude() && {
     // Whichever came first, a rank's own error or one about a peer, brought on the other.
     const bool failed_before = shown && is_own_error(*shown);
     for (Clue clue : link.clues) {
+      heed_nccls_reason(clue, text_.exceptions[clue.link].message, catalogue);
       if (failed_before && clue.has(kConcernsPeer)) continue;
       is_secondary |= (clue.has(kConcernsPeer) || clue.kind == ClueKind::stop) && link.recognised;
-      clue.reraised = &link != &links_.back() && is_own_error(links_.back());
+      clue.reraised = !text_.is_group && &link != &links_.back() && is_own_error(links_.back());
       // A script that does without an import may then fail in its other path.
       if (clue.reraised && clue.cause->is_failed_import &&
           !scan::mentions_any(
@@ -126,7 +187,9 @@ std::vector<Clue> TracebackChain::conclude() && {
   if (shown && (is_own_error(*shown) ? !is_secondary : !explained)) {
     clues.push_back(shown->exception);
   }
+  const auto text = std::make_shared<const Traceback>(std::move(text_));
   for (Clue& clue : clues) {
+    clue.traceback = text;
     clue.handling = handling();
     clue.from_top = from_top_ && !handled_;
   }

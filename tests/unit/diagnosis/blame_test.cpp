@@ -20,7 +20,7 @@ TEST(Blame, TheCulpritMayDieAfterItsVictims) {
   EXPECT_EQ(verdict.summary, "rank 2 on n1 raised ValueError: tabby");
   EXPECT_EQ(verdict.rank, 2);
   EXPECT_EQ(verdict.confidence, Confidence::confirmed);
-  EXPECT_THAT(verdict.evidence, ElementsAre("at train.py:41 in step"));
+  EXPECT_THAT(verdict.evidence, ElementsAre("at train.py:41 in step: work()"));
   EXPECT_THAT(verdict.notes, Contains(HasSubstr("ranks 0-1")));
 }
 

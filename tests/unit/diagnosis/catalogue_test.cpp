@@ -144,7 +144,26 @@ std::vector<CauseSample> cause_samples() {
       {"nested-launch", spawn + torchrun_failure(1), spawn},
       {"local-rank-argument", "train.py: error: unrecognized arguments: --local_rank=1\n",
        "If your script expects `--local-rank` argument to be set\n"},
-      {"launch-env-missing", uncaught("KeyError: 'LOCAL_RANK'"), uncaught("KeyError: 'ranking'")},
+      {"launch-env-missing", raised_in("os.py", "__getitem__", "KeyError: 'LOCAL_RANK'"), uncaught("KeyError: 'LOCAL_RANK'")},
+{"launch-env-missing", "KeyError: 'RANK'\n", "KeyError: 'Rank'\n"},
+{"process-limit", uncaught("RuntimeError: can't start new thread"), uncaught("RuntimeError: can't create new thread at interpreter shutdown")},
+{"gpu-peer-access", nccl_error("ncclUnhandledCudaError", "Cuda failure 217 'peer access is not supported between these two devices'"), nccl_error("ncclUnhandledCudaError", "Cuda failure 1 'invalid argument'")},
+{"nvlink-fabric", nccl_error("ncclSystemError", "MNNVL (cliqueSize 8) is available but not working on this system."), "n1:1:2 [0] NCCL INFO MNNVL 1 cliqueId 7ffe cliqueSize 8\n"},
+{"nvlink-fabric", nccl_error("ncclUnhandledCudaError", "Failed to bind NVLink SHARP (NVLS) Multicast memory of size 2097152"), "n1:1:2 [0] NCCL WARN Failed to bind NVLink SHARP (NVLS) Multicast memory of size 2\n" + training_steps(5)},
+{"gpu-compute-mode", uncaught("RuntimeError: CUDA error: CUDA-capable device(s) is/are busy or unavailable"), uncaught("OSError: [Errno 16] Device or resource busy")},
+{"ddp-ready-twice", uncaught("RuntimeError: Expected to mark a variable ready only once."), uncaught("RuntimeError: Trying to backward through the graph a second time")},
+{"nccl-error", nccl_error("ncclInvalidUsage", "No algorithm/protocol available for function AllReduce"), nccl_error("ncclInvalidUsage", "")},
+{"nccl-error", nccl_error("ncclInvalidUsage", "a reason of a later release"), nccl_error("ncclInvalidUsage", "Duplicate GPU detected : rank 0 and rank 1")},
+{"nccl-error", nccl_error("ncclSystemError", "Error while attaching to shared memory segment /dev/shm/nccl-a (size 9), error: No such file or directory (2)"), nccl_error("ncclSystemError", "Error while creating shared memory segment /dev/shm/nccl-a (size 9)")},
+{"nccl-network", nccl_error("ncclInvalidUsage", "Failed to initialize any NET plugin"), "n1:1:2 [0] NCCL INFO NET/Plugin: Could not find: libnccl-net.so.\n"},
+{"nccl-network", nccl_error("ncclInvalidUsage", "Error: network IB not found."), uncaught("ValueError: network resnet9 not found")},
+{"worker-vanished", uncaught("concurrent.futures.process.BrokenProcessPool: A process in the process pool was terminated abruptly"), "(Worker pid=7) MemoryError\n" + uncaught("ray.exceptions.ActorDiedError: The actor died unexpectedly")},
+{"gpu-hardware-fault", "NVRM: Xid (PCI:0000:5f:00): 145, RLW_REMAP Fatal XC0 i0 Link 02\n", "NVRM: Xid (PCI:0000:5f:00): 145, RLW_REMAP Nonfatal XC0 i0 Link 02\n"},
+{"gpu-hardware-fault", "nvidia-nvswitch0: SXid (PCI:0000:a9:00.0): 20034, Fatal, Link 30 LTSSM Fault Up\n", "nvidia-nvswitch0: SXid (PCI:0000:a9:00.0): 12028, Non-fatal, Link 32 egress error\n"},
+{"gpu-hardware-fault", "NVRM: Xid (PCI:0000:01:00): 154, GPU recovery action changed from 0x0 (None) to 0x2 (Node Reboot Required)\n", "NVRM: Xid (PCI:0000:01:00): 154, GPU recovery action changed from 0x1 (GPU Reset Required) to 0x0 (None)\n"},
+{"vgpu-lock", repeated("[HAMI-core Warn(7:9:a.c:1)]: Waiting for postinit file lock", 5) + uncaught(kGlooTimeout), "[HAMI-core Warn(7:9:a.c:1)]: Waiting for postinit file lock\n" + training_steps(3)},
+{"collective-timeout", "[rank0]:[E1225 17:30:00.1 WorkNCCL.cpp:370] [TC][rank=0] Operation timed out after 600431 ms\n", "curl: (28) Operation timed out after 30001 milliseconds\n"},
+{"script-not-found", "/usr/bin/env: 'python3\\r': No such file or directory\n", "cat: notes.txt: No such file or directory\n"},
       {"backend-unavailable",
        uncaught("RuntimeError: Distributed package doesn't have MPI built in"),
        "[W socket.cpp:663] system error: 10049\n"},
@@ -208,6 +227,7 @@ TEST(Catalogue, EveryIdThatCodeRefersToHasACause) {
 TEST(Catalogue, EveryCauseHasAFixOnEveryPlatform) {
   using enum Platform;
   for (const Cause* cause : built_in_catalogue().causes()) {
+    if (cause->id == cause_id::kPythonException) continue;  // only its details have any
     for (const Platform platform : {bare, docker, kubernetes, slurm})
       EXPECT_THAT(fixes_for(*cause, platform), Not(IsEmpty())) << cause->id;
   }

@@ -68,7 +68,7 @@ TEST(LogReading, APhraseIsFoundAcrossThePartsOfALongLine) {
   for (size_t offset = LineSplitter::kMaxLineBytes - 40; offset < LineSplitter::kMaxLineBytes;
        ++offset) {
     EXPECT_EQ(
-        verdict_of_log(std::string(offset, 'x') + "an_illegal_memory_access_was_encountered").id,
+        verdict_of_log(std::string(offset, 'x') + "anillegalmemoryaccesswasencountered").id,
         "cuda-illegal-access")
         << offset;
   }

@@ -36,6 +36,10 @@ std::string roff_entry(const Cause& cause) {
   if (!cause.alternative.empty())
     entry += ".TP\n.B If unconfirmed\n" + roff_text(cause.alternative);
   for (const Fix& fix : cause.fixes) entry += ".TP\n.B Fix\n" + roff_text(fix.text);
+  for (const Detail& detail : cause.details) {
+    for (const Fix& fix : detail.fixes)
+      entry += ".TP\n.B Fix for " + roff_text(detail.name) + roff_text(fix.text);
+  }
   return entry;
 }
 

@@ -58,6 +58,15 @@ inline std::string uncaught_in(const std::string& collective, const std::string&
          kC10d + "\", line 2810, in " + collective + "\n    work.wait()\n" + exception + "\n";
 }
 
+inline std::string raised_in(const std::string& file, const std::string& function, const std::string& exception) {
+  return "Traceback (most recent call last):\n  File \"t.py\", line 1, in <module>\n  File \"/env/lib/python3.12/" + file + "\", line 2, in " + function + "\n" + exception + "\n";
+}
+
+/// As PyTorch raises it.
+inline std::string nccl_error(const std::string& result, const std::string& reason) {
+  return uncaught("torch.distributed.DistBackendError: NCCL error in: NCCLUtils.cpp:94, NCCL version 2.28.9\n" + result + ": text\nLast error:\n" + reason);
+}
+
 inline std::string training_steps(int count) {
   std::string text;
   for (int step = 0; step < count; ++step) text += "step " + std::to_string(step) + " loss 0.5\n";

@@ -10,13 +10,6 @@ void expect_causes(const Wordings& wordings) {
   for (const auto& [log, id] : wordings) EXPECT_EQ(verdict_of_log(log).id, id) << log;
 }
 
-std::string raised_in(const std::string& file, const std::string& function,
-                      const std::string& exception) {
-  return "Traceback (most recent call last):\n  File \"t.py\", line 1, in <module>\n"
-         "  File \"/env/lib/python3.12/" +
-         file + "\", line 2, in " + function + "\n" + exception + "\n";
-}
-
 std::string rank_ended_with(int status) {
   return "failed (exitcode: " + std::to_string(status) +
          ") local_rank: 0 (pid: 7) of binary: python\n";
