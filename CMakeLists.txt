@@ -140,6 +140,10 @@ endif()
 add_module(supervisor supervisor PARTS output evidence USES diagnosis os)
 add_module(rendezvous rendezvous PARTS protocol coordinator member store)
 add_module(rendezvous_net rendezvous/net PARTS etcd USES rendezvous asio_ssl)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)  # false alarms of its optimiser, in Boost's own code
+  set_property(SOURCE supervisor/os/helper_process.cpp PROPERTY COMPILE_OPTIONS -Wno-array-bounds -Wno-stringop-overflow)
+  target_compile_options(rendezvous_net PRIVATE -Wno-mismatched-new-delete)
+endif()
 add_module(preflight launcher/preflight PARTS facts probes checks self_test
   USES diagnosis os ${CMAKE_DL_LIBS})
 add_module(launcher launcher PARTS spec ranks record job commands

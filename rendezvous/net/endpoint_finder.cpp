@@ -137,7 +137,7 @@ class EndpointFinder : public Finder {
         address_ = address;
       };
     });
-  } catch (const std::system_error&) {
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
     // No thread now; the question is put again later.
   }
 

@@ -219,7 +219,7 @@ class Session::Impl : public std::enable_shared_from_this<Impl> {
                             if (stuck) feed(msg::Stuck{});
                           };
                         });
-  } catch (const std::system_error&) {
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
     // No thread now; the member asks again.
   }
 

@@ -31,7 +31,7 @@ size_t StoreServer::on_data(Store::ClientId id, std::string_view bytes) {
   }
   const auto offence = store_.apply(id, std::move(request), clock_now(), replies_);
   deliver_replies(id);
-  if (offence) disconnect(id, *offence);
+  if (offence) disconnect(id, offence);
   if (options_.on_stalled && store_.has_waiters() && !stall_timer_) check_for_stall();
   return bytes.size() - rest.size();
 }

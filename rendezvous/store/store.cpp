@@ -181,8 +181,7 @@ Store::Reply Store::compare_set(ClientId client, std::vector<std::string>& strin
     set(key, std::move(strings[2]), replies);
     return value_reply(client, find(key));
   }
-  return value_reply(client,
-                     current ? current : std::make_shared<std::string>(std::move(expected)));
+  return value_reply(client, current ? current : std::make_shared<std::string>(expected));
 }
 
 Store::Reply Store::pop(ClientId client, const std::string& key) {

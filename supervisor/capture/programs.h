@@ -10,7 +10,8 @@
 #include <cstring>
 
 // The linker's name for the header of the file that this code is in.
-extern "C" [[gnu::visibility("hidden")]] const Elf64_Ehdr __ehdr_start;
+extern "C"
+    [[gnu::visibility("hidden")]] const Elf64_Ehdr __ehdr_start;  // NOLINT(*-static-initializers)
 
 namespace ddprun::capture {
 

@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::chrono::seconds kSlowAfter{5};
 
-bool call_and_discard(Callback work) {
+bool call_and_discard(Callback work) {  // NOLINT(*-value-param): its captures must end here
   try {
     work();
     return true;

@@ -5,6 +5,7 @@ file(GLOB sources CONFIGURE_DEPENDS *_fuzzer.cpp)
 if(NOT DDPRUN_FUZZ)  # only compiled, so that they keep up with the code
   add_library(fuzzers OBJECT EXCLUDE_FROM_ALL ${sources})
   target_link_libraries(fuzzers ddprun_common)
+  set_target_properties(fuzzers PROPERTIES UNITY_BUILD OFF)
   return()
 endif()
 if(NOT CMAKE_CXX_COMPILER_ID STREQUAL Clang)

@@ -40,7 +40,7 @@ Result<std::string> TextDecoder::decode(std::string_view bytes) {
   const auto byte = [&](size_t at) { return static_cast<unsigned char>(pending_[at]); };
   std::u16string units;
   for (size_t i = 0; i + 1 < pending_.size(); i += 2)
-    units += byte(i + high) << 8 | byte(i + 1 - high);
+    units += static_cast<char16_t>(byte(i + high) << 8 | byte(i + 1 - high));
   // The first half of a surrogate pair waits for the second.
   if (!units.empty() && (units.back() & 0xfc00) == 0xd800) units.pop_back();
   pending_.erase(0, 2 * units.size());
