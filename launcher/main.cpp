@@ -16,13 +16,17 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-int reject(const UsageError& error, const std::string& report_path) {
-  os::write_all(STDERR_FILENO,
-                fmt::format("ddprun: error: {}\nSee `ddprun --help`.\n", error.message));
+int reject(const UsageError& error, const Words& words, const std::string& report_path) {
+  Finding finding{cause_id::kBadUsage, Severity::error, error.message, {}, {"see `ddprun --help`"}};
+  std::string advice = "See `ddprun --help`.";
+  if (const auto slip = find_slip(words)) {
+    finding.evidence = {slip->cause};
+    finding.fixes = {slip->fix};
+    advice = fmt::format("  cause: {}\n  help: {}", slip->cause, printable(slip->fix, 4096));
+  }
+  os::write_all(STDERR_FILENO, fmt::format("ddprun: error: {}\n{}\n", error.message, advice));
   if (!report_path.empty()) {
-    Report report = report_from_finding(
-        {cause_id::kBadUsage, Severity::error, error.message, {}, {"see `ddprun --help`"}},
-        Outcome::refused, built_in_catalogue());
+    Report report = report_from_finding(finding, Outcome::refused, built_in_catalogue());
     report.exit_code = report.root_cause->exit_code = error.exit_code;
     ReportFile{ReportFile::Kind::json, report_path, report_to_json(report)}.write();
   }
@@ -66,17 +70,18 @@ int dispatch(Words words) {
   if (first == "explain") return explain_command(words, environment);
   if (first == "status") return status_command(words, environment);
 
+  const Words typed = is_command ? Words{} : words;  // a corrected command would lack its word
   const auto line =
       parse_command_line(words, environment, is_command ? Purpose::doctor : Purpose::run);
   if (!line)
-    return reject(line.error(),
+    return reject(line.error(), typed,
                   is_command ? "" : lookup(environment, "DDPRUN_REPORT").value_or(""));
   if (const auto text = text_asked_for(*line)) return os::write_all(STDOUT_FILENO, *text) ? 0 : 1;
   auto spec = [&] {
     const os::ExitOnStopSignal interruptible;  // a file system or a driver may hang
     return read_job_spec(*line, environment, find_own_paths());
   }();
-  if (!spec) return reject(spec.error(), is_command ? "" : line->text(Flag::report).value_or(""));
+  if (!spec) return reject(spec.error(), typed, is_command ? "" : line->text(Flag::report).value_or(""));
   return is_command ? run_doctor(*line, *spec) : run_job(std::move(*spec));
 }
 

@@ -213,6 +213,8 @@ void JobPolicy::on(const RanksEnded& event) {
   if (phase_ != Phase::running) return;
   round_.evidence = event.evidence;
   append(round_.evidence->findings, round_.findings);
+  if (const auto slip = find_rejected_slip(spec_.slips, event.evidence.ranks))
+    round_.evidence->findings.push_back(*slip);
   round_.succeeded = event.succeeded && !interruption_;
   round_.left_daemons = event.succeeded;
   conclude();

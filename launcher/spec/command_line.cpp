@@ -71,6 +71,8 @@ class Parser {
       if (auto error = word.starts_with("--") ? read_long(word) : read_letters(word)) return error;
     }
     const bool dashes_before = skip_dashes();
+    line_.words = words_;
+    line_.script_index = next_;
     if (next_ < words_.size()) line_.script = words_[next_++];
     if (!dashes_before) skip_dashes();
     line_.arguments.assign(words_.begin() + static_cast<ptrdiff_t>(next_), words_.end());

@@ -27,6 +27,8 @@ struct CommandLine {
   std::map<Flag, Given> flags;
   std::optional<std::string> script;
   std::vector<std::string> arguments;
+  std::vector<std::string> words;  // all of it, as typed
+  size_t script_index = 0;         // in `words`
 
   bool is_on(Flag flag) const { return text(flag) == "1"; }
   std::optional<std::string> text(Flag flag) const;

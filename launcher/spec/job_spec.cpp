@@ -203,6 +203,28 @@ std::optional<UsageError> read_devices(const CommandLine& line, JobSpec& spec) {
   return std::nullopt;
 }
 
+std::optional<UsageError> read_slips(const CommandLine& line, JobSpec& spec) {
+  const auto missing = std::ranges::find(spec.findings, cause_id::kScriptNotFound, &Finding::id);
+  if (missing != spec.findings.end()) {
+    if (const auto slip = find_slip(line.words)) {
+      missing->evidence = {slip->cause};
+      missing->fixes = {slip->fix};
+    }
+    return std::nullopt;
+  }
+  spec.slips = find_argument_slips(line, [&] {
+    const bool is_script = spec.entry.kind == JobShape::Entry::script;
+    return is_script ? os::read_file(spec.entry.target).value_or("") : "";
+  });
+  const auto evident = std::ranges::find(spec.slips, true, &ArgumentSlip::is_evident);
+  if (evident != spec.slips.end()) {
+    spec.findings.push_back({.id = cause_id::kSuspectArgument,
+                             .summary = evident->slip.cause,
+                             .fixes = {evident->slip.fix}});
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 JobShape JobSpec::shape() const {
@@ -237,7 +259,7 @@ Result<JobSpec, UsageError> read_job_spec(const CommandLine& line, const Environ
                .output = std::move(*output),
                .findings = entry->findings};
   for (const Step step : {read_compatibility, read_stopping, read_hang_detection,
-                          read_checks_and_reports, read_preload, read_placement, read_devices}) {
+                          read_checks_and_reports, read_preload, read_placement, read_devices, read_slips}) {
     if (auto error = step(line, spec)) return *error;
   }
   return spec;

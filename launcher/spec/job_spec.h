@@ -8,6 +8,7 @@
 #include "launcher/spec/entry_point.h"
 #include "launcher/spec/output_spec.h"
 #include "launcher/spec/rendezvous_plan.h"
+#include "launcher/spec/slips.h"
 #include "supervisor/base/pattern.h"
 
 namespace ddprun {
@@ -45,6 +46,7 @@ struct JobSpec {
 
   /// Seen while reading all this. An error refuses the job.
   std::vector<Finding> findings;
+  std::vector<ArgumentSlip> slips;
 
   JobShape shape() const;
 };

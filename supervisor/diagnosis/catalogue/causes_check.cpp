@@ -90,6 +90,11 @@ CauseGroup check_causes() {
            "An argument ends in a carriage return, as it does in a shell script saved on Windows.",
        .fixes = {{"convert the shell script's line endings, for example with dos2unix"}}},
 
+      {.id = kSuspectArgument,
+       .explanation = "An argument of the script looks like a slip of the hand, which the script "
+                      "may ignore in silence.",
+       .fixes = {{"use the corrected command that the finding gives"}}},
+
       {.id = kSlurmNoSrun,
        .explanation =
            "ddprun was started once in a batch script, though the job has several nodes.",

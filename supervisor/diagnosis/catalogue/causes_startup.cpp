@@ -245,6 +245,29 @@ CauseGroup startup_causes() {
              "files; `ddprun doctor` shows them"}},
        .whole_job = true},
 
+      {.id = kArgumentSlip,
+       .headline = "has a slip in its command line",
+       .explanation = "The script refused its arguments, and they hold a blank after a backslash, "
+                      "a dash from a web page, or a flag that belongs before the script.",
+       .alternative = "other arguments may be wrong too",
+       .fixes = {{"compare the command with the script's --help"}},
+       .leads_to = {kNonzeroExit, kPythonException},
+       .whole_job = true},
+
+      {.id = kSshFailed,
+       .headline = "could not log in to a host",
+       .explanation = "With --hostfile, ssh did not reach a host, or would have had to ask for a "
+                      "password or about the host's key.",
+       .fixes = {{"make `ssh HOST true` work without a question, for every host in the file"}},
+       .whole_job = true},
+
+      {.id = kHostNotReady,
+       .headline = "could not be started on a host",
+       .explanation = "With --hostfile, ssh logged in, but the host lacks the working folder or "
+                      "cannot run the copy of ddprun that it was sent.",
+       .fixes = {{"give every host the job's folder at the same path"}},
+       .whole_job = true},
+
       {.id = kBadUsage,
        .headline = "was given a flag or value that ddprun cannot use",
        .explanation =

@@ -4,6 +4,7 @@
 namespace ddprun::cause_id {
 
 inline constexpr const char* kAbort = "abort";
+inline constexpr const char* kArgumentSlip = "argument-slip";
 inline constexpr const char* kArithmeticFault = "arithmetic-fault";
 inline constexpr const char* kBackendUnavailable = "backend-unavailable";
 inline constexpr const char* kBadUsage = "bad-usage";
@@ -29,6 +30,7 @@ inline constexpr const char* kGpuMig = "gpu-mig";
 inline constexpr const char* kGpuPeerHidden = "gpu-peer-hidden";
 inline constexpr const char* kGpuProbeFailed = "gpu-probe-failed";
 inline constexpr const char* kHang = "hang";
+inline constexpr const char* kHostNotReady = "host-not-ready";
 inline constexpr const char* kHostOom = "host-oom";
 inline constexpr const char* kIllegalInstruction = "illegal-instruction";
 inline constexpr const char* kInterrupted = "interrupted";
@@ -64,6 +66,8 @@ inline constexpr const char* kShmExhausted = "shm-exhausted";
 inline constexpr const char* kShmSmall = "shm-small";
 inline constexpr const char* kSlurmNoSrun = "slurm-no-srun";
 inline constexpr const char* kSlurmTasksShareGpus = "slurm-tasks-share-gpus";
+inline constexpr const char* kSshFailed = "ssh-failed";
+inline constexpr const char* kSuspectArgument = "suspect-argument";
 inline constexpr const char* kTerminalHangup = "terminal-hangup";
 inline constexpr const char* kUnexplainedSigbus = "unexplained-sigbus";
 inline constexpr const char* kUnexplainedSigkill = "unexplained-sigkill";

@@ -1,0 +1,39 @@
+// Slips of the hand in a command line: a blank after a backslash, a dash from a web page, an unset
+// variable, a launcher flag after the script. Each gets its cause and the corrected command.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "launcher/spec/command_line.h"
+#include "supervisor/diagnosis/model/evidence.h"
+
+namespace ddprun {
+
+struct Slip {
+  std::string cause;
+  std::string fix;  // ends in the corrected command
+};
+
+/// The first slip up to the script's name. Ask only about a command that has been refused.
+std::optional<Slip> find_slip(const std::vector<std::string>& words);
+
+/// What looks like a slip among the script's arguments. Only the script knows whether it is one.
+struct ArgumentSlip {
+  Slip slip;
+  std::string word;         // as the script's complaint would quote it; empty if it cannot
+  bool hides_flag = false;  // so the script may as well complain of a missing argument
+  bool is_evident = false;  // worth a warning, since some scripts ignore what they do not know
+};
+
+/// `script_text` gives nothing if the source is not known.
+std::vector<ArgumentSlip> find_argument_slips(const CommandLine& line,
+                                              const std::function<std::string()>& script_text);
+
+/// The slip that a failed rank has complained of, as a finding that explains the failure.
+std::optional<Finding> find_rejected_slip(const std::vector<ArgumentSlip>& slips,
+                                          const std::vector<RankOutcome>& ranks);
+
+}  // namespace ddprun
