@@ -146,7 +146,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)  # false alarms of its optimiser, in Boos
 endif()
 add_module(preflight launcher/preflight PARTS facts probes checks self_test
   USES diagnosis os ${CMAKE_DL_LIBS})
-add_module(launcher launcher PARTS spec ranks record job commands
+add_module(launcher launcher PARTS spec ranks record job hosts commands
   USES supervisor preflight rendezvous_net)
 embed_file(supervisor capture_library_bytes $<TARGET_FILE:capture> capture)
 foreach(part script watch process server)

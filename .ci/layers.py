@@ -43,7 +43,8 @@ LAYERS: dict[str, list[str]] = {
     "launcher/ranks": ["launcher/spec", "supervisor"],
     "launcher/record": ["launcher/spec", "supervisor"],
     "launcher/job": ["launcher/ranks", "launcher/record", "launcher/preflight", "rendezvous/net"],
-    "launcher/commands": ["launcher/job"],
+    "launcher/hosts": ["launcher/job"],
+    "launcher/commands": ["launcher/hosts"],
     "launcher": ["launcher/commands"],
 }
 TOP_FOLDERS = ("launcher", "rendezvous", "supervisor")

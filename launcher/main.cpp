@@ -3,6 +3,9 @@
 #include <cstdio>
 
 #include "launcher/commands/commands.h"
+#include "launcher/hosts/agent.h"
+#include "launcher/hosts/frames.h"
+#include "launcher/hosts/front.h"
 #include "launcher/job/job.h"
 #include "launcher/job/job_verdict.h"
 #include "launcher/record/report_files.h"
@@ -48,13 +51,38 @@ int run_doctor(const CommandLine& line, const JobSpec& spec) {
   return doctor_command(request);
 }
 
-int run_job(JobSpec spec) {
-  JobProcesses processes;
-  // Never destroyed, as that would wait for a name look-up that may not end.
+// Never destroyed, as that would wait for a name look-up that may not end.
+os::EventLoop& the_loop() {
   static auto* const loop = new os::EventLoop;
-  const int status = Job(*loop, processes, std::move(spec)).run();
+  return *loop;
+}
+
+// A file system or a driver may hang.
+auto interruptibly(const auto& read) {
+  const os::ExitOnStopSignal interruptible;
+  return read();
+}
+
+int run_job(JobSpec spec, const Uplink& uplink = {}) {
+  JobProcesses processes;
+  const int status = Job(the_loop(), processes, std::move(spec)).run(uplink);
   processes.dismiss_guard();
   return status;
+}
+
+int run_hosts(const CommandLine& line, const Environment& environment) {
+  auto plan = interruptibly([&] { return hosts::plan_hosts(line, environment, find_own_paths()); });
+  if (!plan) return reject(plan.error(), line.words, line.text(Flag::report).value_or(""));
+  return hosts::run_front(the_loop(), std::move(*plan));
+}
+
+int run_for_agent(const Words& words, const Environment& environment) {
+  const Uplink uplink = hosts::uplink_to_agent();
+  auto spec = interruptibly([&] { return hosts::read_spec_from_agent(words, environment); });
+  if (spec) return run_job(std::move(*spec), uplink);
+  uplink.report(report_from_finding({cause_id::kBadUsage, Severity::error, spec.error().message},
+                                    Outcome::refused, built_in_catalogue()));
+  return spec.error().exit_code;
 }
 
 int dispatch(Words words) {
@@ -69,6 +97,9 @@ int dispatch(Words words) {
   if (first == "explain" || first == "status") os::restore_signals();
   if (first == "explain") return explain_command(words, environment);
   if (first == "status") return status_command(words, environment);
+  if (first == hosts::kAgentWord) return hosts::run_agent(the_loop());
+  if (first == hosts::kLauncherWord)
+    return run_for_agent({words.begin() + 1, words.end()}, environment);
 
   const Words typed = is_command ? Words{} : words;  // a corrected command would lack its word
   const auto line =
@@ -77,11 +108,14 @@ int dispatch(Words words) {
     return reject(line.error(), typed,
                   is_command ? "" : lookup(environment, "DDPRUN_REPORT").value_or(""));
   if (const auto text = text_asked_for(*line)) return os::write_all(STDOUT_FILENO, *text) ? 0 : 1;
-  auto spec = [&] {
-    const os::ExitOnStopSignal interruptible;  // a file system or a driver may hang
-    return read_job_spec(*line, environment, find_own_paths());
-  }();
-  if (!spec) return reject(spec.error(), typed, is_command ? "" : line->text(Flag::report).value_or(""));
+  if (line->flags.contains(Flag::hostfile)) {
+    if (!is_command) return run_hosts(*line, environment);
+    return reject(line->bad_value(Flag::hostfile, "ddprun doctor does not start other hosts"), {},
+                  "");
+  }
+  auto spec = interruptibly([&] { return read_job_spec(*line, environment, find_own_paths()); });
+  if (!spec)
+    return reject(spec.error(), typed, is_command ? "" : line->text(Flag::report).value_or(""));
   return is_command ? run_doctor(*line, *spec) : run_job(std::move(*spec));
 }
 

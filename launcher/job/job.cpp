@@ -44,7 +44,9 @@ Job::Job(os::EventLoop& loop, JobProcesses& processes, JobSpec spec)
   console_.on_loss([this](const std::string& where_and_why) { apply(OutputLost{where_and_why}); });
 }
 
-int Job::run() {
+int Job::run(const Uplink& uplink) {
+  console_.divert(uplink.print);
+  final_report_.divert(uplink.report);
   prepare();
   services_.loop.run();
   std::vector<PipedStream::Unfinished> unfinished;

@@ -9,6 +9,7 @@
 #include "launcher/ranks/preloader.h"
 #include "launcher/record/final_report.h"
 #include "launcher/record/status_link.h"
+#include "launcher/record/uplink.h"
 #include "rendezvous/net/session.h"
 #include "supervisor/attempt.h"
 #include "supervisor/os/child_task.h"
@@ -25,7 +26,7 @@ class Job {
   Job(os::EventLoop& loop, JobProcesses& processes, JobSpec spec);
 
   /// Returns the exit status.
-  int run();
+  int run(const Uplink& uplink);
 
  private:
   void prepare();

@@ -43,8 +43,9 @@ void FinalReport::begin(const JobEnded& ended) {
     notes.emplace(notes.begin(),
                   "the reader of the job's output went away, which breaks the ranks' writes");
   }
-  unprinted_verdict_ = report_to_text(report, messages_.colour());
-  shows_path_ = report.root_cause.has_value();
+  unprinted_verdict_ = diverted_ ? "" : report_to_text(report, messages_.colour());
+  shows_path_ = report.root_cause && !diverted_;
+  if (diverted_) diverted_(report);
   services_.followers.when_finished([this] {
     logs_followed_ = true;
     advance();

@@ -23,6 +23,8 @@ class FinalReport final : public JobListener {
   void hear(const JobEvent& event) override;
   /// Call after `JobEnded`. Calls back once all is written, or has been given up.
   void when_done(os::Callback callback) { done_ = std::move(callback); }
+  /// Hands the report over, in place of printing it.
+  void divert(std::function<void(const Report&)> to) { diverted_ = std::move(to); }
   /// Sets a limit to the waits. `at_once` skips to the verdict.
   void hurry(bool at_once);
   void empty_termination_log_on_success() { empties_termination_log_ = true; }
@@ -52,6 +54,7 @@ class FinalReport final : public JobListener {
   bool shows_path_ = false;
   bool empties_termination_log_ = false;
   os::Callback done_;
+  std::function<void(const Report&)> diverted_;
 
   os::Timer timer_;
   uint64_t written_ = 0;

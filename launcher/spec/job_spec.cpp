@@ -258,8 +258,9 @@ Result<JobSpec, UsageError> read_job_spec(const CommandLine& line, const Environ
                .entry = *entry,
                .output = std::move(*output),
                .findings = entry->findings};
-  for (const Step step : {read_compatibility, read_stopping, read_hang_detection,
-                          read_checks_and_reports, read_preload, read_placement, read_devices, read_slips}) {
+  for (const Step step :
+       {read_compatibility, read_stopping, read_hang_detection, read_checks_and_reports,
+        read_preload, read_placement, read_devices, read_slips}) {
     if (auto error = step(line, spec)) return *error;
   }
   return spec;

@@ -43,8 +43,12 @@ constexpr Option kOptions[] = {
   {Flag::numa_binding, "numa-binding", 0, choice, torchrun_without_variable,
    "node|socket|exclusive|core-complex", "Keep each rank on the CPUs near its GPU"},
 
+  {Flag::hostfile, "hostfile", 0, path, ours, "FILE",
+   "Start the job through ssh on every host in the file", "Several nodes"},
+  {Flag::export_variables, "export", 0, word, ours, "NAMES",
+   "With --hostfile: more variables to carry over, as in HF_HOME,WANDB_*"},
   {Flag::rdzv_backend, "rdzv-backend", 0, word, torchrun, "NAME",
-   "static (the default), c10d, etcd or etcd-v2", "Several nodes"},
+   "static (the default), c10d, etcd or etcd-v2"},
   {Flag::rdzv_endpoint, "rdzv-endpoint", 0, word, torchrun, "HOST[:PORT]",
    "Where the nodes meet"},
   {Flag::rdzv_id, "rdzv-id", 0, text, torchrun, "ID",

@@ -22,6 +22,8 @@ enum class Flag {
   preload,
   virtual_local_rank,
   numa_binding,
+  hostfile,
+  export_variables,
   rdzv_backend,
   rdzv_endpoint,
   rdzv_id,

@@ -92,17 +92,18 @@ std::optional<Slip> backslash_slip(const CommandWords& words, size_t at) {
   CommandWords mended;
   for (size_t i = 0; i < words.size(); ++i) {
     const bool is_slip = i == at || (i > at && words[i].starts_with(" --"));
-    if (!is_slip || !trim(words[i]).empty()) mended.emplace_back(is_slip ? trim(words[i]) : words[i]);
+    if (!is_slip || !trim(words[i]).empty())
+      mended.emplace_back(is_slip ? trim(words[i]) : words[i]);
   }
   if (!ends_command) {
     return Slip{fmt::format("'{}' starts with a blank, as after a backslash within a line",
                             printable(word)),
                 "remove that backslash: " + command_text(mended)};
   }
-  return Slip{"the command ends in a blank, as when a blank follows a backslash and cuts off the "
-              "next lines",
-              "remove the blank, so that the backslash ends its line: " + command_text(mended) +
-                  " \\"};
+  return Slip{
+      "the command ends in a blank, as when a blank follows a backslash and cuts off the "
+      "next lines",
+      "remove the blank, so that the backslash ends its line: " + command_text(mended) + " \\"};
 }
 
 bool has_no_use_for_empty(const Option& option) {
@@ -140,7 +141,8 @@ std::optional<Slip> value_slip(const CommandWords& words, size_t at, const Optio
     return std::nullopt;
   }
   const auto rest = words.begin() + static_cast<ptrdiff_t>(at + (joined || is_missing ? 1 : 2));
-  const std::string before = command_text({words.begin(), words.begin() + static_cast<ptrdiff_t>(at)});
+  const std::string before =
+      command_text({words.begin(), words.begin() + static_cast<ptrdiff_t>(at)});
   const std::string after = command_text({rest, words.end()}).substr(command_text({}).size());
   return Slip{cause + ", as happens when a shell variable is unset",
               fmt::format("set the variable, or write the value: {} {}={}{}", before, flag,
@@ -150,8 +152,8 @@ std::optional<Slip> value_slip(const CommandWords& words, size_t at, const Optio
 /// The flag at `at`, with its value, moved to the front.
 Slip misplaced_flag(const CommandLine& line, size_t at, const Option& option) {
   CommandWords mended = line.words;
-  const bool takes_next = option.kind != Option::Kind::on_off && !contains(mended[at], "=") &&
-                          at + 1 < mended.size();
+  const bool takes_next =
+      option.kind != Option::Kind::on_off && !contains(mended[at], "=") && at + 1 < mended.size();
   const auto flag = mended.begin() + static_cast<ptrdiff_t>(at);
   const auto end = flag + (takes_next ? 2 : 1);
   // The last of two flags counts, so it goes after the launcher's others, but before -m or "--".
@@ -179,9 +181,11 @@ std::optional<ArgumentSlip> argument_slip(const CommandLine& line, size_t at,
   const bool may_be_value = before.starts_with('-') && !contains(before, "=");
   if (const auto slip = backslash_slip(line.words, at)) {
     const bool is_evident = trim(word).empty() ? !may_be_value : word.starts_with(" --");
-    return ArgumentSlip{*slip, std::string(trim(word)), true, is_evident && !contains(trim(word), " ")};
+    return ArgumentSlip{*slip, std::string(trim(word)), true,
+                        is_evident && !contains(trim(word), " ")};
   }
-  if (const auto slip = typeset_slip(line.words, at)) return ArgumentSlip{*slip, word, true, !may_be_value};
+  if (const auto slip = typeset_slip(line.words, at))
+    return ArgumentSlip{*slip, word, true, !may_be_value};
   const std::string name = word.substr(0, word.find('='));
   const Option* option = word.starts_with("--") ? option_named_by(word) : nullptr;
   if (option == nullptr || option->origin == Option::Origin::doctor || option->flag == Flag::help ||
@@ -206,7 +210,8 @@ bool complains_of(std::string_view line, const ArgumentSlip& slip) {
     return true;
   if (contains(line, "Unknown command line flag") && slip.word.starts_with("--"))
     return quotes_word(line, slip.word.substr(2));
-  if (slip.word.empty()) return trim(line).ends_with("unrecognized arguments:") || contains_any(line, {"( )", "[' ']"});
+  if (slip.word.empty())
+    return trim(line).ends_with("unrecognized arguments:") || contains_any(line, {"( )", "[' ']"});
   return quotes_word(line, slip.word) &&
          contains_any(line, {"unrecognized arguments", "o such option", "unexpected extra argument",
                              "Could not consume arg", "not used by the HfArgumentParser"});
@@ -221,9 +226,10 @@ std::optional<Slip> find_slip(const CommandWords& words) {
     if (words[at].empty()) {
       CommandWords mended = words;
       mended.erase(mended.begin() + static_cast<ptrdiff_t>(at));
-      return Slip{"an empty word stands where the script belongs, as a quoted variable does when "
-                  "it is unset",
-                  "set the variable, or leave it out: " + command_text(mended)};
+      return Slip{
+          "an empty word stands where the script belongs, as a quoted variable does when "
+          "it is unset",
+          "set the variable, or leave it out: " + command_text(mended)};
     }
     if (!words[at].starts_with('-')) break;
     const Option* option = option_named_by(words[at]);

@@ -20,6 +20,7 @@ using std::is_convertible;  // NOLINT(misc-unused-using-decls)
 #include <boost/process/v2/process.hpp>
 #include <boost/process/v2/stdio.hpp>
 
+#include "supervisor/os/files.h"
 #include "supervisor/os/signals.h"
 #include "supervisor/os/spawn.h"
 
@@ -36,7 +37,7 @@ struct HelperSetUp {
   template <typename Launcher>
   process::error_code on_exec_setup(Launcher& launcher, const auto&, const char* const*&) const {
     // Out of reach of Ctrl-C, but in our session, which tells it from what the ranks left behind.
-    ::setpgid(0, 0);
+    own_session ? ::setsid() : ::setpgid(0, 0);
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
     restore_descriptor_limit();
     blocks_signals ? block_all_signals() : restore_signals();
@@ -48,21 +49,22 @@ struct HelperSetUp {
 
   const ExecStrings& environment;
   bool blocks_signals;
+  bool own_session;
 };
 
 /// Only starts it: the launcher's reaper collects every child, so Boost could not wait for one.
-std::optional<pid_t> start_helper(const HelperCommand& command, int output) {
+Result<pid_t> start_helper(const HelperCommand& command, process::process_stdio&& stdio,
+                           bool own_session = false) {
   boost::asio::io_context own;  // Boost tells it of the fork, which would disturb any in use
   const ExecStrings environment(command.environment);
   try {
-    process::process helper(own, command.program, command.arguments,
-                            process::process_stdio{nullptr, output, nullptr},
-                            HelperSetUp{environment, command.blocks_signals});
+    process::process helper(own, command.program, command.arguments, stdio,
+                            HelperSetUp{environment, command.blocks_signals, own_session});
     const pid_t pid = helper.id();
     helper.detach();
     return pid;
-  } catch (const std::exception&) {
-    return std::nullopt;
+  } catch (const std::exception& error) {
+    return Error{"cannot start " + command.program + ": " + error.what()};
   }
 }
 
@@ -86,7 +88,8 @@ std::vector<std::string> run_helpers(const std::vector<HelperCommand>& commands,
     }
     std::string& output = outputs[next];
     auto pipe = make_pipe();
-    const auto pid = pipe ? start_helper(commands[next], pipe->write.get()) : std::nullopt;
+    const auto pid =
+        pipe ? start_helper(commands[next], {nullptr, pipe->write.get(), nullptr}) : Error{};
     ++next;
     if (!pid) continue;
     const auto helper = running.insert(running.end(), {*pid, {io, pipe->read.release()}});
@@ -104,6 +107,17 @@ std::vector<std::string> run_helpers(const std::vector<HelperCommand>& commands,
   io.restart();
   io.poll();  // an unfinished read has left room at the end of its string
   return outputs;
+}
+
+Result<HelperPipes> start_piped_helper(const HelperCommand& command) {
+  auto input = make_pipe();
+  auto output = make_pipe();
+  auto errors = make_pipe();
+  if (!input || !output || !errors) return errno_error("cannot make a pipe");
+  const auto pid = start_helper(
+      command, {input->read.get(), output->write.get(), errors->write.get()}, /*own_session=*/true);
+  if (!pid) return pid.error();
+  return HelperPipes{std::move(input->write), std::move(output->read), std::move(errors->read)};
 }
 
 }  // namespace ddprun::os

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "supervisor/base/result.h"
 #include "supervisor/os/environment.h"
 #include "supervisor/os/event_loop.h"
 
@@ -21,5 +22,15 @@ struct HelperCommand {
 /// this on a `Worker`.
 std::vector<std::string> run_helpers(const std::vector<HelperCommand>& commands,
                                      Clock::duration deadline);
+
+struct HelperPipes {
+  Fd input;
+  Fd output;
+  Fd errors;
+};
+
+/// Starts a helper to talk to. It has no terminal to ask questions on, and gets SIGKILL when the
+/// calling thread ends. Call this on a `Worker` too.
+Result<HelperPipes> start_piped_helper(const HelperCommand& command);
 
 }  // namespace ddprun::os

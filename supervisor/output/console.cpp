@@ -216,6 +216,7 @@ void Console::check_for_loss() {
 
 void Console::print(std::string_view lines) {
   if (lines.empty()) return;
+  if (diverted_) return diverted_(lines);
   err().end_line();
   err().write(this, lines);
 }

@@ -90,6 +90,8 @@ class Console {
 
   /// Whole lines of the launcher's own, to stderr.
   void print(std::string_view lines);
+  /// Sends those lines elsewhere.
+  void divert(std::function<void(std::string_view)> to) { diverted_ = std::move(to); }
 
   /// Calls back with "WHERE: WHY" whenever some of the job's output could not be written.
   void on_loss(std::function<void(const std::string&)> callback) { on_loss_ = std::move(callback); }
@@ -102,6 +104,7 @@ class Console {
   Console(os::EventLoop& loop, bool merged);
 
   std::function<void(const std::string&)> on_loss_;
+  std::function<void(std::string_view)> diverted_;
   ConsoleStream out_;
   std::unique_ptr<ConsoleStream> err_;
 };
