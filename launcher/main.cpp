@@ -10,6 +10,7 @@
 #include "launcher/job/job_verdict.h"
 #include "launcher/record/report_files.h"
 #include "launcher/spec/entry_point.h"
+#include "launcher/spec/slips.h"
 #include "supervisor/base/text.h"
 #include "supervisor/diagnosis/model/cause_ids.h"
 #include "supervisor/os/signals.h"

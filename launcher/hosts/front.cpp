@@ -38,7 +38,8 @@ std::string job_frames(const HostPlan& plan) {
   std::string frames;
   for (const auto& [name, value] : plan.carried)
     frames += Frame{Frame::Kind::variable, fmt::format("{}={}", name, value)}.encode();
-  for (const std::string& word : plan.words) frames += Frame{Frame::Kind::word, word}.encode();
+  for (const std::string& word : plan.spec.line.words)
+    frames += Frame{Frame::Kind::word, word}.encode();
   return frames + Frame{Frame::Kind::folder, plan.folder}.encode();
 }
 

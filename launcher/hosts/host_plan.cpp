@@ -142,7 +142,6 @@ Result<HostPlan, UsageError> plan_hosts(const CommandLine& line, const Environme
   carried["DDPRUN_TOKEN"] = os::random_name(kTokenLetters);
   return HostPlan{.hosts = std::move(*hosts),
                   .spec = std::move(*spec),
-                  .words = line.words,
                   .folder = folder_for_hosts(environment),
                   .carried = std::move(carried),
                   .master_addr = line.text(Flag::master_addr),

@@ -13,7 +13,6 @@ namespace ddprun::hosts {
 struct HostPlan {
   std::vector<Host> hosts;  // by node rank
   JobSpec spec;             // for the front's own use: its reports, signals and timeouts
-  std::vector<std::string> words;
   std::string folder;
   Environment carried;  // with the job's token
   std::optional<std::string> master_addr;

@@ -6,6 +6,7 @@
 
 #include "launcher/job/job_verdict.h"
 #include "launcher/job/rendezvous_words.h"
+#include "launcher/spec/slips.h"
 #include "supervisor/diagnosis/model/cause_ids.h"
 
 namespace ddprun {
@@ -213,7 +214,7 @@ void JobPolicy::on(const RanksEnded& event) {
   if (phase_ != Phase::running) return;
   round_.evidence = event.evidence;
   append(round_.evidence->findings, round_.findings);
-  if (const auto slip = find_rejected_slip(spec_.slips, event.evidence.ranks))
+  if (const auto slip = find_rejected_slip(spec_.line, event.evidence.ranks))
     round_.evidence->findings.push_back(*slip);
   round_.succeeded = event.succeeded && !interruption_;
   round_.left_daemons = event.succeeded;

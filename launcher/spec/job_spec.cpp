@@ -9,6 +9,7 @@
 #include "launcher/preflight/probes/host_probe.h"
 #include "launcher/preflight/probes/numa.h"
 #include "launcher/spec/rank_count.h"
+#include "launcher/spec/slips.h"
 #include "launcher/spec/slurm_gpus.h"
 #include "supervisor/base/strings.h"
 #include "supervisor/base/text.h"
@@ -212,15 +213,13 @@ std::optional<UsageError> read_slips(const CommandLine& line, JobSpec& spec) {
     }
     return std::nullopt;
   }
-  spec.slips = find_argument_slips(line, [&] {
+  const auto evident = find_evident_slip(line, [&] {
     const bool is_script = spec.entry.kind == JobShape::Entry::script;
     return is_script ? os::read_file(spec.entry.target).value_or("") : "";
   });
-  const auto evident = std::ranges::find(spec.slips, true, &ArgumentSlip::is_evident);
-  if (evident != spec.slips.end()) {
-    spec.findings.push_back({.id = cause_id::kSuspectArgument,
-                             .summary = evident->slip.cause,
-                             .fixes = {evident->slip.fix}});
+  if (evident) {
+    spec.findings.push_back(
+        {.id = cause_id::kSuspectArgument, .summary = evident->cause, .fixes = {evident->fix}});
   }
   return std::nullopt;
 }
@@ -253,7 +252,8 @@ Result<JobSpec, UsageError> read_job_spec(const CommandLine& line, const Environ
   if (!entry) return entry.error();
   auto output = read_output_spec(line, environment);
   if (!output) return output.error();
-  JobSpec spec{.environment = environment,
+  JobSpec spec{.line = line,
+               .environment = environment,
                .platform = preflight::detect_platform(environment),
                .entry = *entry,
                .output = std::move(*output),

@@ -8,7 +8,6 @@
 #include "launcher/spec/entry_point.h"
 #include "launcher/spec/output_spec.h"
 #include "launcher/spec/rendezvous_plan.h"
-#include "launcher/spec/slips.h"
 #include "supervisor/base/pattern.h"
 
 namespace ddprun {
@@ -17,6 +16,7 @@ enum class PreflightMode { on, strict, full, off };
 
 /// Everything the command line and the environment say about the job.
 struct JobSpec {
+  CommandLine line;
   Environment environment;
   Platform platform = Platform::unknown;
   EntryPoint entry;
@@ -46,7 +46,6 @@ struct JobSpec {
 
   /// Seen while reading all this. An error refuses the job.
   std::vector<Finding> findings;
-  std::vector<ArgumentSlip> slips;
 
   JobShape shape() const;
 };

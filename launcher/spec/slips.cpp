@@ -22,6 +22,18 @@ constexpr std::string_view kTypesetBlanks[] = {"\u00a0", "\u202f", "\u3000"};
 constexpr size_t kMostArgumentSlips = 16;
 constexpr size_t kLinesOfComplaint = 20;  // some parsers print their usage after it
 
+/// What looks like a slip among the script's arguments. Only the script knows whether it is one.
+struct ArgumentSlip {
+  Slip slip;
+  std::string word;         // as the script's complaint would quote it; empty if it cannot
+  bool hides_flag = false;  // so the script may as well complain of a missing argument
+  bool is_evident = false;
+};
+
+bool is_ascii(std::string_view text) {
+  return std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; });
+}
+
 bool is_blank(char letter) { return letter == ' ' || letter == '\t'; }
 
 std::string command_text(const CommandWords& words) {
@@ -32,10 +44,11 @@ std::string command_text(const CommandWords& words) {
 
 /// The option that a word such as "--nproc_per_node=2" names in full.
 const Option* option_named_by(std::string_view word) {
-  const std::string name(word.substr(0, word.find('=')));
+  std::string name(word.substr(0, word.find('=')));
+  std::ranges::replace(name, '_', '-');
   for (const Option& option : all_options()) {
     const bool by_letter = name.size() == 2 && name[0] == '-' && name[1] == option.letter;
-    if (by_letter || (name.starts_with("--") && std::ranges::count(option.spellings(), name) > 0))
+    if (by_letter || (name.starts_with("--") && std::string_view(name).substr(2) == option.name))
       return &option;
   }
   return nullptr;
@@ -68,6 +81,7 @@ std::optional<CommandWords> split_at_typeset_blanks(const std::string& word) {
 }
 
 std::optional<Slip> typeset_slip(const CommandWords& words, size_t at) {
+  if (is_ascii(words[at])) return std::nullopt;
   const bool has_blank = split_at_typeset_blanks(words[at]).has_value();
   if (!has_blank && !flag_with_plain_dashes(words[at])) return std::nullopt;
   CommandWords mended;  // all of them, as they were pasted together
@@ -199,7 +213,7 @@ std::optional<ArgumentSlip> argument_slip(const CommandLine& line, size_t at,
 bool quotes_word(std::string_view text, std::string_view word) {
   for (size_t at = 0; (at = text.find(word, at)) != std::string_view::npos; ++at) {
     const std::string_view next = text.substr(at + word.size(), 1);
-    if (next.empty() || contains(" ='\",]", next)) return true;
+    if (next.empty() || contains(" ='\",]:/", next)) return true;
   }
   return false;
 }
@@ -210,11 +224,42 @@ bool complains_of(std::string_view line, const ArgumentSlip& slip) {
     return true;
   if (contains(line, "Unknown command line flag") && slip.word.starts_with("--"))
     return quotes_word(line, slip.word.substr(2));
-  if (slip.word.empty())
-    return trim(line).ends_with("unrecognized arguments:") || contains_any(line, {"( )", "[' ']"});
-  return quotes_word(line, slip.word) &&
-         contains_any(line, {"unrecognized arguments", "o such option", "unexpected extra argument",
-                             "Could not consume arg", "not used by the HfArgumentParser"});
+  if (!contains_any(line, {"unrecognized arguments", "o such option", "unexpected extra argument",
+                           "Could not consume arg", "not used by the HfArgumentParser"}))
+    return false;
+  if (!slip.word.empty()) return quotes_word(line, slip.word);
+  return trim(line).ends_with(':') || contains_any(line, {"( )", "[' ']"});
+}
+
+/// The script's own flag that `complaint` says has no value.
+std::optional<Slip> missing_script_value(const CommandLine& line, std::string_view complaint) {
+  if (!contains_any(complaint, {"expected one argument", "expected at least one argument",
+                                "requires an argument", "value: ''", "invalid choice: ''"}))
+    return std::nullopt;
+  CommandWords mended = line.words;
+  for (size_t at = line.script_index + 1; at < mended.size(); ++at) {
+    const std::string flag = mended[at].substr(0, mended[at].find('='));
+    if (!flag.starts_with("--") || !quotes_word(complaint, flag)) continue;
+    const bool stands_alone = mended[at] == flag;
+    const std::string next = at + 1 < mended.size() ? mended[at + 1] : "--";
+    if (stands_alone ? !next.empty() && !next.starts_with("--") : mended[at] != flag + "=")
+      continue;
+    if (stands_alone && next.empty()) mended.erase(mended.begin() + static_cast<ptrdiff_t>(at + 1));
+    mended[at] = flag + "=VALUE";
+    return Slip{printable(flag) + " has no value, as happens when a shell variable is unset",
+                "set the variable, or write the value: " + command_text(mended)};
+  }
+  return std::nullopt;
+}
+
+std::vector<ArgumentSlip> find_argument_slips(const CommandLine& line,
+                                              const std::function<std::string()>& script_text) {
+  std::vector<ArgumentSlip> slips;
+  for (size_t at = line.words.size() - line.arguments.size();
+       at < line.words.size() && slips.size() < kMostArgumentSlips; ++at) {
+    if (auto slip = argument_slip(line, at, script_text)) slips.push_back(std::move(*slip));
+  }
+  return slips;
 }
 
 }  // namespace
@@ -241,32 +286,34 @@ std::optional<Slip> find_slip(const CommandWords& words) {
   return std::nullopt;
 }
 
-std::vector<ArgumentSlip> find_argument_slips(const CommandLine& line,
-                                              const std::function<std::string()>& script_text) {
-  std::vector<ArgumentSlip> slips;
-  for (size_t at = line.words.size() - line.arguments.size();
-       at < line.words.size() && slips.size() < kMostArgumentSlips; ++at) {
-    if (auto slip = argument_slip(line, at, script_text)) slips.push_back(std::move(*slip));
+std::optional<Slip> find_evident_slip(const CommandLine& line,
+                                      const std::function<std::string()>& script_text) {
+  for (const ArgumentSlip& each : find_argument_slips(line, script_text)) {
+    if (each.is_evident) return each.slip;
   }
-  return slips;
+  return std::nullopt;
 }
 
-std::optional<Finding> find_rejected_slip(const std::vector<ArgumentSlip>& slips,
+std::optional<Finding> find_rejected_slip(const CommandLine& line,
                                           const std::vector<RankOutcome>& ranks) {
-  for (const RankOutcome& rank : ranks) {
-    if (slips.empty() || rank.exit_code.value_or(0) == 0 || rank.stopped_by_launcher) continue;
-    const auto lines = split(rank.stderr_tail, '\n');
-    const auto last = std::span(lines).last(std::min(lines.size(), kLinesOfComplaint));
-    // A traceback after the complaint shows that the script went on.
-    for (auto line = last.rbegin(); line != last.rend() && !contains(*line, "Traceback"); ++line) {
-      for (const ArgumentSlip& each : slips) {
-        if (!complains_of(*line, each)) continue;
-        return Finding{.id = cause_id::kArgumentSlip,
-                       .summary = each.slip.cause,
-                       .fixes = {each.slip.fix},
-                       .host = rank.host};
-      }
-    }
+  const auto has_failed = [](const RankOutcome& rank) {
+    return rank.exit_code.value_or(0) != 0 && !rank.stopped_by_launcher;
+  };
+  const auto rank = std::ranges::find_if(ranks, has_failed);
+  if (rank == ranks.end()) return std::nullopt;
+  const auto slips = find_argument_slips(line, [] { return ""; });
+  const auto printed = split(rank->stderr_tail, '\n');
+  const auto last = std::span(printed).last(std::min(printed.size(), kLinesOfComplaint));
+  // A traceback after the complaint shows that the script went on.
+  for (auto text = last.rbegin(); text != last.rend() && !contains(*text, "Traceback"); ++text) {
+    const auto named =
+        std::ranges::find_if(slips, [&](const auto& each) { return complains_of(*text, each); });
+    const auto slip = named != slips.end() ? named->slip : missing_script_value(line, *text);
+    if (!slip) continue;
+    return Finding{.id = cause_id::kArgumentSlip,
+                   .summary = slip->cause,
+                   .fixes = {slip->fix},
+                   .host = rank->host};
   }
   return std::nullopt;
 }

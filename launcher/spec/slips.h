@@ -20,20 +20,13 @@ struct Slip {
 /// The first slip up to the script's name. Ask only about a command that has been refused.
 std::optional<Slip> find_slip(const std::vector<std::string>& words);
 
-/// What looks like a slip among the script's arguments. Only the script knows whether it is one.
-struct ArgumentSlip {
-  Slip slip;
-  std::string word;         // as the script's complaint would quote it; empty if it cannot
-  bool hides_flag = false;  // so the script may as well complain of a missing argument
-  bool is_evident = false;  // worth a warning, since some scripts ignore what they do not know
-};
-
-/// `script_text` gives nothing if the source is not known.
-std::vector<ArgumentSlip> find_argument_slips(const CommandLine& line,
-                                              const std::function<std::string()>& script_text);
+/// A slip among the script's arguments that is worth a warning, since some scripts ignore what they
+/// do not know. `script_text` gives nothing if the source is not known.
+std::optional<Slip> find_evident_slip(const CommandLine& line,
+                                      const std::function<std::string()>& script_text);
 
 /// The slip that a failed rank has complained of, as a finding that explains the failure.
-std::optional<Finding> find_rejected_slip(const std::vector<ArgumentSlip>& slips,
+std::optional<Finding> find_rejected_slip(const CommandLine& line,
                                           const std::vector<RankOutcome>& ranks);
 
 }  // namespace ddprun

@@ -247,8 +247,9 @@ CauseGroup startup_causes() {
 
       {.id = kArgumentSlip,
        .headline = "has a slip in its command line",
-       .explanation = "The script refused its arguments, and they hold a blank after a backslash, "
-                      "a dash from a web page, or a flag that belongs before the script.",
+       .explanation =
+           "The script refused its arguments, and they hold a blank after a backslash, "
+           "a dash from a web page, an unset variable, or a flag that belongs before the script.",
        .alternative = "other arguments may be wrong too",
        .fixes = {{"compare the command with the script's --help"}},
        .leads_to = {kNonzeroExit, kPythonException},

@@ -34,6 +34,7 @@ def typed(box, line):
         ("--node-rank $NONE --nproc 2 job.py", "bad-usage", "unset", "ddprun --node-rank=N --nproc 2 job.py"),
         ("--nnodes 2 --rdzv-endpoint $NONE:1 job.py", "bad-usage", "unset", "--rdzv-endpoint=HOST[:PORT] job.py"),
         ('"$NONE" job.py', "script-not-found", "unset", "ddprun job.py"),
+        ("job.py --lr $NONE --fp16", "argument-slip", "unset", "ddprun job.py --lr=VALUE --fp16"),
         ("job.py --nproc_per_node=2", "argument-slip", "before the script", "ddprun --nproc_per_node=2 job.py"),
         ("-m job --tee 3 --lr 1", "argument-slip", "before the script", "ddprun --tee 3 -m job --lr 1"),
     ],
@@ -55,7 +56,9 @@ def test_what_the_script_takes_is_no_slip(box, line):
     assert (run.code, run.stderr) == (0, "")
 
 
-@pytest.mark.parametrize("line", ["--master_port 1 --bogus", "--sep ' ' --bogus", "--master_port 1 --master_port_x"])
+@pytest.mark.parametrize(
+    "line", ["--master_port 1 --bogus", "--lr -1e-3", "--sep ' ' --bogus", "--master_port 1 --master_port_x"]
+)
 def test_another_complaint_is_not_put_down_to_a_slip(box, line):
     box.write("job.py", STRICT)
     assert typed(box, "job.py " + line).cause["id"] == "nonzero-exit"
