@@ -181,7 +181,9 @@ Store::Reply Store::compare_set(ClientId client, std::vector<std::string>& strin
     set(key, std::move(strings[2]), replies);
     return value_reply(client, find(key));
   }
-  return value_reply(client, current ? current : std::make_shared<std::string>(expected));
+  if (current) return value_reply(client, current);
+  // NOLINTNEXTLINE(performance-move-const-arg): make_shared does move it
+  return value_reply(client, std::make_shared<std::string>(std::move(expected)));
 }
 
 Store::Reply Store::pop(ClientId client, const std::string& key) {
