@@ -296,9 +296,10 @@ class ImportWatch:
             self.reads_files |= frame.f_code.co_name not in ("realpath", "_joinrealpath", "_realpath")
         elif name == "open" and kind in ("io", "_io", "posix"):
             self._opened += 1
-        elif name == "write" and kind in ("TextIOWrapper", "BufferedWriter") and isinstance(owner.name, str):
-            if not owner.readable() and not owner.name.startswith("<"):
-                self._written.add(owner.name)
+        elif name == "write" and kind in ("TextIOWrapper", "BufferedWriter"):
+            file = getattr(owner, "name", None)
+            if isinstance(file, str) and not file.startswith("<") and not owner.readable():
+                self._written.add(file)
 
     def _on_random(self, frame: FrameType, generator: Any, name: str) -> None:
         """Those that nobody seeded or drew from can be seeded afresh in each rank."""

@@ -233,3 +233,9 @@ def test_every_node_says_why_slurm_ended_the_job(login, ending, words):
     job.wait_for(words, count=2)
     if words == "scancel":
         assert "error[scheduler-" not in job.output
+
+
+def test_job_that_a_rank_submits_does_not_inherit_the_capture_library(box, login):
+    login.call("ddprun", "--no-python", "sh", "-c", "sbatch --wait --output=carried --wrap=env")
+    carried = (box.folder / "carried").read_text()
+    assert "LOCAL_RANK=0" in carried and "libddprun" not in carried
