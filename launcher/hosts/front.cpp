@@ -31,6 +31,7 @@ constexpr int kLoginsAtOnce = 8;  // by default, a jump host's sshd drops some b
 constexpr auto kSayWaitingForHostsAfter = 5s;
 constexpr auto kOtherFailuresWait = 3s;  // so that one run names all the bad hosts
 constexpr auto kFollowersWait = 5s;
+constexpr auto kConsoleStalledAfter = 2s;
 constexpr auto kReportFolderDeadline = 2s;
 constexpr auto kStopWait = 30s;  // on top of the shutdown timeout
 
@@ -68,7 +69,8 @@ class Front {
         host_messages_(loop, console_, plan_.hosts),
         final_report_(services_, messages_, plan_.spec, report_folder_),
         worker_(loop),
-        timer_(loop) {
+        timer_(loop),
+        console_timer_(loop) {
     console_.on_loss([this](const std::string& why) { announce(OutputLost{why}); });
     for (size_t i = 0; i < plan_.hosts.size(); ++i) {
       nodes_.emplace_back().link.emplace(
@@ -195,7 +197,9 @@ class Front {
     // The ranks then get the broken pipe that they would get on this machine.
     if (stream.reader_gone())
       return node.link->send({Frame::Kind::close_output, {static_cast<char>(frame.kind)}});
-    stream.write(&node, frame.payload);
+    if (!console_stalled_ || !stream.full()) return stream.write(&node, frame.payload);
+    if (!std::exchange(has_dropped_output_, true))
+      announce(OutputLost{"the console: nothing read it after the stop signal"});
   }
 
   // A launcher that was cut off has a verdict of its own, so the coordinator's goes first.
@@ -259,8 +263,21 @@ class Front {
     }
     if (phase_ == Phase::connecting) return end();
     if (phase_ == Phase::ended) return final_report_.hurry(repeated && number == SIGINT);
-    // A console that nobody reads would hold up the hosts' last words for good.
-    if (!repeated) timer_.start(plan_.spec.shutdown_timeout + kStopWait, [this] { end(); });
+    if (repeated) return;
+    timer_.start(plan_.spec.shutdown_timeout + kStopWait, [this] { end(); });
+    watch_console();
+  }
+
+  // The verdict comes behind the output, so a console that nobody reads would hold it up.
+  void watch_console() {
+    const auto written = [this] {
+      return console_.out().bytes_written() + console_.err().bytes_written();
+    };
+    console_timer_.start(kConsoleStalledAfter, [this, written, before = written()] {
+      console_stalled_ = written() == before && (console_.out().full() || console_.err().full());
+      if (!console_stalled_) return watch_console();
+      for (Node& node : nodes_) node.link->outrun_console();
+    });
   }
 
   // Wrappers such as `timeout` and `uv run` pass on a Ctrl-C that we have already had.
@@ -338,11 +355,14 @@ class Front {
   FinalReport final_report_;
   os::Worker worker_;
   os::Timer timer_;
+  os::Timer console_timer_;
 
   std::shared_ptr<const Parcel> parcel_;
   std::deque<Node> nodes_;
   Phase phase_ = Phase::connecting;
   bool stopping_ = false;
+  bool console_stalled_ = false;
+  bool has_dropped_output_ = false;
   std::vector<Finding> failures_;  // that we saw ourselves
   std::optional<Report> report_;
   std::optional<Interruption> interruption_;

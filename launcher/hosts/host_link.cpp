@@ -75,13 +75,10 @@ void HostLink::enter(Stage stage) {
 
 void HostLink::on_readable() {
   for (ConsoleStream* stream : {&console_.out(), &console_.err()}) {
-    if (!stream->full()) continue;
+    if (outruns_console_ || !stream->full()) continue;
     paused_ = true;
     output_->pause();
-    return stream->when_written(this, [this] {
-      paused_ = false;
-      output_->resume();
-    });
+    return stream->when_written(this, [this] { resume(); });
   }
   const auto bytes = read_available(output_->fd());
   if (!bytes) {
@@ -110,6 +107,15 @@ void HostLink::on_readable() {
   }
   if (stage_ != Stage::closed && frames_.broken())
     give_up("a program that the login started writes to the connection");
+}
+
+void HostLink::resume() {
+  if (std::exchange(paused_, false) && output_) output_->resume();
+}
+
+void HostLink::outrun_console() {
+  outruns_console_ = true;
+  resume();
 }
 
 bool HostLink::pass_mark(std::string_view mark) {

@@ -39,6 +39,8 @@ class HostLink {
   void start(const Start& start);
   /// For small frames, once it is ready.
   void send(const Frame& frame);
+  /// From now on, output is read even while the console is full.
+  void outrun_console();
   /// The agent then stops its ranks, if it has any.
   void close();
 
@@ -50,6 +52,7 @@ class HostLink {
   void on_opened(Result<os::HelperPipes> pipes);
   void enter(Stage stage);
   void on_readable();
+  void resume();
   bool pass_mark(std::string_view mark);
   void send_in_bulk(const std::string& part_of_parcel);
   void on_frame(const Frame& frame);
@@ -76,6 +79,7 @@ class HostLink {
   os::Timer timer_;
   rdzv::Duration silent_for_{};
   bool paused_ = false;
+  bool outruns_console_ = false;
 };
 
 }  // namespace ddprun::hosts

@@ -59,7 +59,7 @@ std::optional<UsageError> check_flags(const CommandLine& line, size_t hosts) {
 
 /// By the shell's name for it, which an automounter needs and a link may hide.
 std::string folder_for_hosts(const Environment& environment) {
-  const std::string named = lookup(environment, "PWD").value_or("");
+  std::string named = lookup(environment, "PWD").value_or("");
   std::error_code ignored;
   if (named.starts_with('/') && std::filesystem::equivalent(named, ".", ignored)) return named;
   return std::filesystem::current_path(ignored);

@@ -254,6 +254,47 @@ def test_losing_one_host_stops_the_others(cluster, victim, summary):
     assert cluster.saved()[0] == "SIGTERM"
 
 
+def test_a_host_that_is_cut_off_is_named_and_stops_its_own_ranks(cluster):
+    run = cluster.start_saving_job(*QUICK_SILENCE, on=cluster.n1)
+    cluster.n2.cut_off()
+    assert (run.code, run.cause["id"], run.cause["host"], run.stderr.count("error[")) == (1, "node-lost", "n2", 1)
+    cluster.wait_until_empty()
+    assert cluster.saved() == ["SIGTERM"] * 3
+
+
+def test_a_second_ctrl_c_ends_ranks_that_ignore_the_first(cluster):
+    keyboard, terminal = os.openpty()
+    cluster.desk.prefix = (*cluster.desk.prefix, "setsid", "--ctty")
+    script = "trap 'echo ignored' INT; echo up; while :; do sleep 1; done"
+    run = cluster.start(
+        "--shutdown-timeout=600", "--no-python", "sh", "-c", script, stdin=terminal, start_new_session=False
+    )
+    run.wait_for("up", 3)
+    os.write(keyboard, b"\x03")
+    run.wait_for("ignored", 3)
+    os.write(keyboard, b"\x03")
+    assert (run.code, run.cause["summary"]) == (130, "the job was interrupted by Ctrl-C")
+    cluster.wait_until_empty()
+    os.close(keyboard)
+    os.close(terminal)
+
+
+def test_a_shared_ssh_connection_keeps_no_rank_alive(cluster):
+    cluster.configure_ssh("ControlMaster auto\nControlPath mux-%n\nControlPersist 600")
+    assert cluster.start("--no-python", "true").code == 0
+    cluster.start_saving_job().process.kill()
+    wait_until(lambda: all("[mux]" in line for line in cluster.running().values()), "the job to end")
+    assert cluster.saved() == ["SIGTERM"] * 3
+
+
+def test_a_daemon_outlives_a_successful_job_and_holds_nothing_up(cluster, box):
+    daemon = "until [ -e stop ]; do sleep 0.1; done; echo late && touch outlived$RANK"
+    assert cluster.start("--no-python", "sh", "-c", f"({daemon}) &").code == 0
+    box.write("stop", "")
+    cluster.wait_until_empty()
+    assert len(list(box.folder.glob("outlived?"))) == 3
+
+
 def test_a_suspended_front_keeps_its_job(cluster, box):
     box.write("job.py", "import time; print('up'); time.sleep(6); open('outlasted', 'w')")
     run = cluster.start(*QUICK_SILENCE, "job.py")
@@ -273,6 +314,15 @@ def test_lines_stay_whole_and_none_is_lost_to_a_slow_reader(cluster, box):
         rank * 3000 + b"\n" for rank in (b"0", b"1", b"2") for _ in range(500)
     ]
     assert run.code == 0
+
+
+def test_a_reader_that_has_stalled_holds_up_no_stop(cluster, box):
+    run = cluster.start("--shutdown-timeout=600", "--no-python", "yes", stdout=subprocess.PIPE)
+    run.process.stdout.readline()
+    box.wait_until_idle()
+    run.process.terminate()
+    assert (run.code, len(run.report["ranks"])) == (143, 3)
+    cluster.wait_until_empty()
 
 
 def test_the_job_ends_when_its_reader_goes_away(cluster):
@@ -296,6 +346,13 @@ def test_a_failed_login_is_named_and_nothing_starts(cluster, settings, summary):
     run = cluster.start("--no-python", "echo", "started")
     assert (run.code, run.stdout, run.cause["id"], run.cause["summary"]) == (1, "", "ssh-failed", summary)
     cluster.wait_until_empty()
+
+
+def test_a_host_with_no_room_for_the_copy_is_named(cluster):
+    cluster.sh(cluster.n2, "mount -t tmpfs -o size=64k none n2.home")
+    run = cluster.start("--no-python", "true")
+    assert (run.code, run.cause["id"], run.cause["host"]) == (1, "host-not-ready", "n2")
+    assert "No space left" in run.said
 
 
 def test_every_bad_host_is_named_at_once(cluster, box):
