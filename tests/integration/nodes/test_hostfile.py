@@ -1,5 +1,6 @@
 """--hostfile, against a real sshd on each node."""
 
+import contextlib
 import json
 import os
 import re
@@ -111,10 +112,20 @@ class Cluster:
     def wait_until_empty(self):
         wait_until(lambda: not self.running(), "every process of the job to end")
 
+    def close(self):
+        """sshd writes its title over its environment, so the workspace cannot find its sessions."""
+        ours = {os.readlink(f"/proc/{server.pid}/ns/net") for server in self._servers.values()}
+        for link in Path("/proc").glob("[0-9]*/ns/net"):
+            with contextlib.suppress(OSError):
+                if os.readlink(link) in ours:
+                    os.kill(int(link.parts[2]), signal.SIGKILL)
+
 
 @pytest.fixture
 def cluster(box):
-    return Cluster(box)
+    made = Cluster(box)
+    yield made
+    made.close()
 
 
 def test_the_manuals_first_example_trains_on_two_hosts(cluster, box):
