@@ -13,6 +13,7 @@
 #include "launcher/spec/slips.h"
 #include "supervisor/base/text.h"
 #include "supervisor/diagnosis/model/cause_ids.h"
+#include "supervisor/os/files.h"
 #include "supervisor/os/signals.h"
 
 namespace ddprun {
@@ -89,6 +90,12 @@ int run_for_agent(const Words& words, const Environment& environment) {
 int dispatch(Words words) {
   const Environment environment = os::current_environment();
   const std::string first = words.empty() ? "" : words[0];
+  // `ddprun runs` has always started a script of that name.
+  if (first == "runs" &&
+      (!os::exists(first) || (os::is_folder(first) && !os::exists("runs/__main__.py")))) {
+    os::restore_signals();
+    return runs_command({words.begin() + 1, words.end()}, environment);
+  }
   const bool is_command = first == "explain" || first == "status" || first == "doctor";
   if (is_command) {
     words.erase(words.begin());

@@ -74,6 +74,10 @@ class Attempt {
   void end_leftovers(os::Callback done);
 
   RankSet& ranks() { return ranks_; }
+  /// Unset if nothing watches for progress.
+  std::optional<double> seconds_without_progress() const {
+    return silence_ ? std::optional(silence_->seconds_silent()) : std::nullopt;
+  }
   bool stopping() const { return policy_ && !policy_->running(); }
 
  private:

@@ -11,6 +11,7 @@ namespace ddprun {
 
 /// `arguments` are those after the command word.
 int explain_command(const std::vector<std::string>& arguments, const Environment& environment);
+int runs_command(const std::vector<std::string>& arguments, const Environment& environment);
 int status_command(const std::vector<std::string>& arguments, const Environment& environment);
 
 struct DoctorRequest {

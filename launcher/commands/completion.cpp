@@ -61,7 +61,8 @@ std::string bash_completion() {
   ((COMP_CWORD == 1)) || command=${{COMP_WORDS[1]}}
   case $command in
   doctor) flags+='{doctor_flags}' ;;
-  explain) flags='--json --help' ;;
+  explain) flags='--json --last --help' ;;
+  runs) flags='--all --by-host --json --help' ;;
   status) flags='--json --stacks --help' ;;
   *) command='' ;;
   esac
@@ -80,10 +81,10 @@ std::string bash_completion() {
   done
   case $awaited in
 {cases}  '')
-    if [[ $current == -* || $command == status ]]; then
+    if [[ $current == -* || $command == status || $command == runs ]]; then
       words=$flags current=${{current//_/-}}
     elif [[ $current ]] && [[ $command == explain || $COMP_CWORD == 1 ]]; then
-      words='doctor explain status'
+      words='doctor explain runs status'
       [[ ! $command ]] || words='{causes}'
       mapfile -t files < <(compgen -f -- "$current")
       compopt -o filenames 2>/dev/null
@@ -128,21 +129,24 @@ std::string zsh_completion() {
 _ddprun() {{
   local command flags=(
 {job_flags}  )
-  if ((CURRENT > 2)) && [[ $words[2] == (doctor|explain|status) ]]; then
+  if ((CURRENT > 2)) && [[ $words[2] == (doctor|explain|runs|status) ]]; then
     command=$words[2]
     shift words
     ((CURRENT--))
   fi
   case $command in
   explain)
-    _arguments '--json[Print the report as JSON]' '*:log:{{_files; compadd {causes}}}'
+    _arguments '--json[Print the report as JSON]' '--last[Show the newest run]' '*:log:{{_files; compadd {causes}}}'
+    return ;;
+  runs)
+    _arguments '--all[List every run]' '--by-host[Count failures by host]' '--json[Print JSON]'
     return ;;
   status)
     _arguments '--json[Print the jobs as JSON]' '--stacks[Show where the ranks stand]'
     return ;;
   doctor) flags+=(
 {doctor_flags}  ) ;;
-  *) ((CURRENT > 2)) || compadd doctor explain status ;;
+  *) ((CURRENT > 2)) || compadd doctor explain runs status ;;
   esac
   _arguments -S -A '-*' -M 'm:_=-' $flags '*:script:_files'
 }}
@@ -161,7 +165,7 @@ std::string fish_completion() {
 end
 function __ddprun_before_script
     set -l words (commandline -opc)
-    __ddprun_in explain status; and return 1
+    __ddprun_in explain runs status; and return 1
     __ddprun_in doctor; and set -e words[2]
     set -l previous ''
     for word in $words[2..-1]
@@ -170,9 +174,12 @@ function __ddprun_before_script
     end
     return 0
 end
-complete -c ddprun -n 'test (count (commandline -opc)) = 1' -a 'doctor explain status'
+complete -c ddprun -n 'test (count (commandline -opc)) = 1' -a 'doctor explain runs status'
 complete -c ddprun -n '__ddprun_in explain' -a '{causes}'
-complete -c ddprun -n '__ddprun_in explain status' -l json -d 'Print JSON'
+complete -c ddprun -n '__ddprun_in explain runs status' -l json -d 'Print JSON'
+complete -c ddprun -n '__ddprun_in explain' -l last -d 'Show the newest run'
+complete -c ddprun -n '__ddprun_in runs' -f -l all -d 'List every run'
+complete -c ddprun -n '__ddprun_in runs' -f -l by-host -d 'Count failures by host'
 complete -c ddprun -n '__ddprun_in status' -f -l stacks -d 'Show where the ranks stand'
 )",
                   fmt::arg("value_flags", flags_where(takes_value, /*with_letters=*/true)),

@@ -8,6 +8,7 @@
 
 #include "launcher/commands/commands.h"
 #include "launcher/commands/log_files.h"
+#include "launcher/record/run_history.h"
 #include "supervisor/base/strings.h"
 #include "supervisor/base/text.h"
 #include "supervisor/diagnosis/report/cause_text.h"
@@ -22,12 +23,14 @@ namespace ddprun {
 namespace {
 
 constexpr std::string_view kExplainHelp = R"(usage: ddprun explain [--json] FILE...
+       ddprun explain [--json] --last[=N]
        ddprun explain CAUSE-ID
 
 Names the root cause in the saved output of a job, whichever launcher ran it.
 
   FILE       a log, a folder of logs, or - for standard input; together they are one job.
              A JSON report that ddprun saved is shown as it is.
+  --last     shows the report of your newest run, or of run N of `ddprun runs`
   CAUSE-ID   describes a cause, such as shm-exhausted; `man ddprun-causes` lists them
   --json     prints the report as JSON
 
@@ -38,6 +41,7 @@ constexpr size_t kReadBytes = 64 << 10;
 
 struct ExplainRequest {
   std::vector<std::string> inputs;
+  std::optional<size_t> last;
   bool json = false;
   bool help = false;
 };
@@ -52,13 +56,20 @@ Result<ExplainRequest> parse_explain_arguments(const std::vector<std::string>& a
       flags_ended = true;
     } else if (argument == "--json") {
       request.json = true;
+    } else if (argument == "--last" || argument.starts_with("--last=")) {
+      request.last =
+          argument == "--last" ? 1 : to_integer<size_t>(split(argument, '=').back()).value_or(0);
+      if (request.last == 0U)
+        return Error{printable(argument) + ": give a run's number from `ddprun runs`"};
     } else if (argument == "--help" || argument == "-h") {
       request.help = true;
     } else {
-      return Error{"unknown flag " + printable(argument) + "; the only one is --json"};
+      return Error{"unknown flag " + printable(argument) + "; there are --json and --last"};
     }
   }
-  if (request.inputs.empty() && !request.help)
+  if (request.last && !request.inputs.empty())
+    return Error{"--last takes no file; write a number as --last=N"};
+  if (request.inputs.empty() && !request.help && !request.last)
     return Error{"give a log file, a folder, a cause id, or - for standard input"};
   return request;
 }
@@ -143,6 +154,12 @@ int show_saved_report(const LogFile& file, const std::string& json, bool as_json
       text += finding_to_text(finding, colour);
   }
   if (report.root_cause) return print_answer(text + report_to_text(report, colour));
+  text += attempts_to_text(report);
+  if (report.outcome == Outcome::unfinished) {
+    return print_answer(text +
+                        "The job had not ended when this was saved: it is still going, or its "
+                        "launcher was killed.\n");
+  }
   if (report.outcome == Outcome::succeeded) return print_answer(text + "The job succeeded.\n");
   return print_answer(
       fmt::format("{}The job ended with exit code {}, and the report names no cause.\n", text,
@@ -183,6 +200,18 @@ int explain_files(const std::vector<LogFile>& files, bool as_json, bool colour) 
   return print_answer(report_to_json(report));
 }
 
+int explain_past_run(size_t number, const Environment& environment, bool as_json, bool colour) {
+  const auto runs = list_runs(history_folder(environment));
+  if (!runs) return explain_failure("cannot read " + printable(runs.error().message), 1);
+  if (runs->empty()) return explain_failure("no run of yours is remembered here", 1);
+  if (number > runs->size())
+    return explain_failure("the history has only " + counted(runs->size(), "run"), 1);
+  const std::string& path = (*runs)[number - 1];
+  const auto json = read_run_json(path);
+  return json ? show_saved_report({path}, *json, as_json, colour)
+              : explain_failure(printable(json.error().message), 1);
+}
+
 int explain_cause_id(const std::string& id, bool as_json) {
   if (const Cause* cause = built_in_catalogue().find(id))
     return print_answer(as_json ? cause_to_json(*cause) : describe_cause(*cause));
@@ -205,6 +234,8 @@ int explain_command(const std::vector<std::string>& arguments, const Environment
   if (!request)
     return explain_failure(request.error().message + "\nusage: ddprun explain [--json] FILE...", 2);
   if (request->help) return print_answer(kExplainHelp);
+  const bool colour = os::wants_colour(STDOUT_FILENO, environment);
+  if (request->last) return explain_past_run(*request->last, environment, request->json, colour);
 
   const std::string& first = request->inputs[0];
   if (request->inputs.size() == 1 && first != "-" &&
@@ -213,7 +244,7 @@ int explain_command(const std::vector<std::string>& arguments, const Environment
   }
   const Result<std::vector<LogFile>> files = find_log_files(request->inputs);
   if (!files) return explain_failure(files.error().message, 1);
-  return explain_files(*files, request->json, os::wants_colour(STDOUT_FILENO, environment));
+  return explain_files(*files, request->json, colour);
 }
 
 }  // namespace ddprun

@@ -94,20 +94,14 @@ codec::Json job_to_json(const JobStatus& job, const UsageSample& sample,
   return json;
 }
 
-std::string format_age(double seconds) {
-  if (seconds < 120) return fmt::format("{:.0f} s", seconds);
-  return seconds < 7200 ? fmt::format("{:.0f} min", seconds / 60)
-                        : fmt::format("{:.1f} h", seconds / 3600);
-}
-
 std::string job_to_text(const JobStatus& job, const UsageSample& sample,
                         const std::optional<JobStacks>& stacks) {
   if (job.state == "unresponsive")
     return fmt::format("job {}: the launcher does not answer\n", job.pid);
   std::string text =
       fmt::format("job {}: {}\n  {}; started {} ago; attempt {} ({} restarts allowed)", job.pid,
-                  printable(job.command), printable(job.state), format_age(job.running_seconds),
-                  job.attempt, job.max_restarts);
+                  printable(job.command), printable(job.state),
+                  format_duration(job.running_seconds), job.attempt, job.max_restarts);
   if (job.nodes > 0) {
     text +=
         fmt::format("; node {} of {}; {} ranks in all", job.node_rank, job.nodes, job.world_size);
@@ -127,7 +121,7 @@ std::string job_to_text(const JobStatus& job, const UsageSample& sample,
     text += fmt::format(kRow, rank.rank, rank.pid, usage.state,
                         usage.cpu_percent ? fmt::format("{:.0f}%", *usage.cpu_percent) : "-",
                         bytes(usage.memory_bytes), bytes(usage.gpu_bytes),
-                        line ? format_age(line->age_seconds) : "-",
+                        line ? format_duration(line->age_seconds) : "-",
                         line ? printable(line->text, 80) : "-");
   }
   if (!stacks) return text;

@@ -11,12 +11,16 @@
 #include "launcher/hosts/host_link.h"
 #include "launcher/hosts/host_messages.h"
 #include "launcher/job/job_verdict.h"
+#include "launcher/job/run_record.h"
 #include "launcher/ranks/log_folder.h"
+#include "launcher/record/event_hook.h"
 #include "launcher/record/final_report.h"
+#include "launcher/record/run_history.h"
 #include "supervisor/base/text.h"
 #include "supervisor/diagnosis/model/cause_ids.h"
 #include "supervisor/evidence/crash_listener.h"
 #include "supervisor/os/files.h"
+#include "supervisor/os/random.h"
 #include "supervisor/os/signals.h"
 #include "supervisor/os/spawn.h"
 
@@ -68,6 +72,10 @@ class Front {
         messages_(console_, plan_.spec.environment, plan_.spec.log_events),
         host_messages_(loop, console_, plan_.hosts),
         final_report_(services_, messages_, plan_.spec, report_folder_),
+        record_(plan_.spec,
+                {os::Clock::now(), std::chrono::system_clock::now(), os::random_name(8)}),
+        history_(loop, plan_.spec.environment),
+        hook_(loop, plan_.spec, [this](const std::string& text) { messages_.say(text); }),
         worker_(loop),
         timer_(loop),
         console_timer_(loop) {
@@ -83,6 +91,7 @@ class Front {
   }
 
   int run() {
+    final_report_.replace_stale_report(record_.unfinished());
     worker_.run(
         std::nullopt,
         [] { return os::read_file("/proc/self/exe", kMaxOwnProgramBytes).value_or(""); },
@@ -107,6 +116,8 @@ class Front {
   void announce(const JobEvent& event) {
     messages_.hear(event);
     final_report_.hear(event);
+    history_.hear(event);
+    hook_.hear(event);
   }
 
   auto count_in(Stage stage) const {
@@ -322,7 +333,14 @@ class Front {
 
   void end() {
     if (phase_ == Phase::ended) return;
-    const Report report = choose_report();
+    Report report = choose_report();
+    if (!report.run && report_) {
+      report.run = report_->run;
+      report.attempts = report_->attempts;
+    }
+    if (!report.run) report = record_.complete(report, os::Clock::now());
+    // Once the hosts' launchers run, one of them tells --on-event of the end.
+    const bool speaks_for_job = phase_ == Phase::connecting;
     phase_ = Phase::ended;
     exit_status_ = report.exit_code;
     timer_.cancel();
@@ -335,10 +353,10 @@ class Front {
         },
         [=, this](const auto& folder) {
           if (folder && *folder) report_folder_ = **folder;
-          for (const AttemptSummary& attempt : report.attempts)
-            final_report_.hear(AttemptFailed{attempt});
-          announce(JobEnded{report, {}});
-          final_report_.when_done([this] { services_.loop.stop(); });
+          announce(JobEnded{report, {}, speaks_for_job});
+          history_.when_done([this] {
+            hook_.when_done([this] { final_report_.when_done([this] { services_.loop.stop(); }); });
+          });
           if (interruption_) final_report_.hurry(false);
         });
   }
@@ -353,6 +371,9 @@ class Front {
   HostMessages host_messages_;
   std::string report_folder_;
   FinalReport final_report_;
+  RunRecord record_;
+  RunHistory history_;
+  EventHook hook_;
   os::Worker worker_;
   os::Timer timer_;
   os::Timer console_timer_;

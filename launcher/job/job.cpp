@@ -12,6 +12,7 @@
 #include "launcher/ranks/rank_plan.h"
 #include "supervisor/base/text.h"
 #include "supervisor/diagnosis/model/cause_ids.h"
+#include "supervisor/os/random.h"
 
 namespace ddprun {
 namespace {
@@ -28,7 +29,8 @@ constexpr auto kRemoveFifoDeadline = 2s;
 
 Job::Job(os::EventLoop& loop, JobProcesses& processes, JobSpec spec)
     : spec_(std::make_shared<const JobSpec>(std::move(spec))),
-      policy_(*spec_, built_in_catalogue()),
+      policy_(*spec_, built_in_catalogue(),
+              {os::Clock::now(), std::chrono::system_clock::now(), os::random_name(8)}),
       policy_timer_(loop),
       console_(loop),
       followers_(loop, console_),
@@ -37,6 +39,10 @@ Job::Job(os::EventLoop& loop, JobProcesses& processes, JobSpec spec)
       messages_(console_, spec_->environment, spec_->log_events),
       status_(loop, *spec_, [this] { return attempt_.get(); }),
       final_report_(services_, messages_, *spec_, workspace_.run_folder),
+      history_(loop, spec_->environment),
+      hook_(loop, *spec_, remarks()),
+      metrics_(
+          loop, *spec_, [this] { return attempt_.get(); }, remarks()),
       worker_(loop),
       scheduler_query_(loop),
       rank_environment_(common_environment(*spec_)) {
@@ -47,6 +53,7 @@ Job::Job(os::EventLoop& loop, JobProcesses& processes, JobSpec spec)
 int Job::run(const Uplink& uplink) {
   console_.divert(uplink.print);
   final_report_.divert(uplink.report);
+  final_report_.replace_stale_report(policy_.unfinished_report());
   prepare();
   services_.loop.run();
   std::vector<PipedStream::Unfinished> unfinished;
@@ -177,8 +184,7 @@ std::function<void(const std::string&)> Job::remarks() {
 }
 
 void Job::apply(const JobEvent& event) {
-  const std::initializer_list<JobListener*> listeners = {&messages_, &status_, &final_report_};
-  for (JobListener* listener : listeners) listener->hear(event);
+  for (JobListener* listener : listeners_) listener->hear(event);
 }
 
 void Job::apply(const JobPolicy::RunChecks& effect) {
@@ -234,7 +240,8 @@ void Job::apply(const JobPolicy::SetSilent& effect) { session().set_silent(effec
 void Job::apply(const JobPolicy::TellAllNodes& effect) { session().announce(effect.text); }
 
 void Job::apply(const JobPolicy::FinishRound& effect) {
-  session().finish({effect.succeeded, effect.leaving, effect.payload, effect.gives_way});
+  session().finish(
+      {effect.succeeded, effect.leaving, effect.payload, effect.gives_way, effect.only_to_spare});
 }
 
 void Job::apply(const JobPolicy::Decide& effect) {
@@ -286,18 +293,30 @@ void Job::apply(const JobPolicy::EndLeftovers&) {
 void Job::apply(const JobPolicy::Exit& effect) {
   exit_status_ = effect.status;
   preloader_.reset();
-  const auto one_less = [this,
-                         left = std::make_shared<int>(1 + !!session_ + !!timer_file_)](auto...) {
-    if (--*left == 0) services_.loop.stop();
+  // The final report goes last, as it waits until all that the others have said is written.
+  const auto left = std::make_shared<int>(1);
+  const auto one_less = [this, left](auto...) {
+    if (--*left == 0) final_report_.when_done([this] { services_.loop.stop(); });
   };
-  final_report_.when_done(one_less);
-  if (session_) session_->close(one_less);
-  if (!timer_file_) return;
-  worker_.run(
-      kRemoveFifoDeadline, [path = workspace_.timer_path] { return ::unlink(path.c_str()); },
-      one_less);
+  const auto awaited = [&] {
+    ++*left;
+    return one_less;
+  };
+  for (JobListener* listener : listeners_) {
+    if (listener != &final_report_) listener->when_done(awaited());
+  }
+  if (session_) session_->close(awaited());
+  if (timer_file_) {
+    worker_.run(
+        kRemoveFifoDeadline, [path = workspace_.timer_path] { return ::unlink(path.c_str()); },
+        awaited());
+  }
+  one_less();
 }
 
-void Job::apply(const JobPolicy::HurryExit& effect) { final_report_.hurry(effect.at_once); }
+void Job::apply(const JobPolicy::HurryExit& effect) {
+  final_report_.hurry(effect.at_once);
+  if (effect.at_once) std::ranges::for_each(listeners_, &JobListener::give_up);
+}
 
 }  // namespace ddprun

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <deque>
 #include <memory>
 #include <optional>
@@ -7,7 +8,10 @@
 #include "launcher/job/job_policy.h"
 #include "launcher/job/workspace.h"
 #include "launcher/ranks/preloader.h"
+#include "launcher/record/event_hook.h"
 #include "launcher/record/final_report.h"
+#include "launcher/record/metrics_file.h"
+#include "launcher/record/run_history.h"
 #include "launcher/record/status_link.h"
 #include "launcher/record/uplink.h"
 #include "rendezvous/net/session.h"
@@ -73,6 +77,11 @@ class Job {
   Messages messages_;
   StatusServer status_;
   FinalReport final_report_;
+  RunHistory history_;
+  EventHook hook_;
+  MetricsFile metrics_;
+  const std::array<JobListener*, 6> listeners_{&messages_, &status_, &final_report_,
+                                               &history_,  &hook_,   &metrics_};
 
   os::Worker worker_;
   os::Worker scheduler_query_;

@@ -1,5 +1,7 @@
 #include "launcher/job/job_policy.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <csignal>
 #include <utility>
@@ -22,8 +24,8 @@ void append(std::vector<Finding>& findings, const std::vector<Finding>& more) {
 
 }  // namespace
 
-JobPolicy::JobPolicy(const JobSpec& spec, const Catalogue& catalogue)
-    : spec_(spec), catalogue_(catalogue) {}
+JobPolicy::JobPolicy(const JobSpec& spec, const Catalogue& catalogue, RunRecord::Origin origin)
+    : spec_(spec), catalogue_(catalogue), record_(spec, std::move(origin)) {}
 
 std::vector<JobPolicy::Effect> JobPolicy::step(const Event& event, Instant now) {
   now_ = now;
@@ -65,6 +67,7 @@ void JobPolicy::on(const Checked& event) {
   if (phase_ != Phase::checking) return;
   if (!event.result) announce(Remark{"the checks did not finish; starting without them"});
   round_.checked = event.result.value_or(PreflightResult{});
+  if (event.result) record_.set_versions(round_.checked.software);
   std::vector<Finding>& findings = round_.findings;
   append(findings, round_.checked.findings);
   for (Finding& finding : findings) finding.host = spec_.rendezvous.host_name;
@@ -92,7 +95,8 @@ void JobPolicy::refuse(const Finding& reason) {
   const bool nobody_waits = spec_.rendezvous.max_nodes == 1 || reason.id == cause_id::kSlurmNoSrun;
   // The others are better off without a node whose GPU has failed than without their job.
   const bool just_leaves = place_ && reason.id == cause_id::kGpuHardwareFault;
-  if (nobody_waits || just_leaves) return end(report);
+  report = record_.complete(std::move(report), now_);
+  if (nobody_waits || just_leaves) return end(report, nobody_waits);
   announce(FindingMade{reason});
   round_.refusal = report;
   enter(Phase::meeting);
@@ -117,22 +121,26 @@ void JobPolicy::on(const rdzv::Notice& notice) {
 void JobPolicy::on(const rdzv::Started& notice) {
   if (phase_ != Phase::meeting) return;
   place_ = notice.assignment;
+  record_.start_attempt(now_);
+  announce(AttemptStarted{*place_, spec_.local_ranks, record_.unfinished()});
   if (const auto mismatch = compare_versions(notice.facts)) {
-    announce(FindingMade{*mismatch});
+    announce(FindingMade{*mismatch, /*is_job_wide=*/true});
     if (place_->node_rank == 0) round_.findings.push_back(*mismatch);
   }
-  announce(AttemptStarted{*place_, spec_.local_ranks});
   enter(Phase::running);
   effects_.emplace_back(StartRanks{*place_});
 }
 
 void JobPolicy::on(const rdzv::Refused& notice) {
   Report report = read_verdict(notice.payload);
+  const bool is_ours = round_.refusal && report.run &&
+                       report.run->record_id == round_.refusal->run->record_id &&
+                       report.findings == round_.refusal->findings;
   // Each node shows the refusal that came first, and keeps its own among the findings.
   if (round_.refusal && report.findings != round_.refusal->findings) {
     append(report.findings, round_.refusal->findings);
   }
-  end(report);
+  end(report, is_ours);
 }
 
 void JobPolicy::on(const rdzv::Say& notice) { announce(Remark{describe(notice)}); }
@@ -161,7 +169,7 @@ void JobPolicy::on(const StallDescribed& event) {
 }
 
 void JobPolicy::on(const rdzv::Failed& notice) {
-  if (round_.refusal) return end(*round_.refusal);
+  if (round_.refusal) return end(*round_.refusal, speaks_alone());
   const Finding finding = finding_from(notice.problem);
   membership_ = Membership::cut_off;
   if (round_.evidence) {
@@ -177,7 +185,7 @@ void JobPolicy::on(const rdzv::Failed& notice) {
   Report report =
       report_from_finding(finding, refused ? Outcome::refused : Outcome::failed, catalogue_);
   append(report.findings, round_.findings);
-  end(report);
+  end(report, speaks_alone());
 }
 
 // Signals.
@@ -233,13 +241,16 @@ void JobPolicy::conclude() {
 
   // The judge reads its own evidence directly, so a node with no others need not encode it.
   const bool has_others = spec_.rendezvous.max_nodes > 1;
-  const bool gives_way = has_others && !round_.succeeded && shows_failed_gpu(evidence, catalogue_);
+  const auto own = has_others && !round_.succeeded ? diagnose(evidence, catalogue_) : std::nullopt;
+  const bool has_bad_gpu =
+      own && own->id == cause_id::kGpuHardwareFault && own->confidence == Confidence::confirmed;
+  const bool keeps_failing = own && was_blamed_last_time_ && is_blamed_by(*own);
   if (interruption_) membership_ = Membership::leaves;
   if (interruption_) verdict_due_ = now_ + spec_.shutdown_timeout + kVerdictWait;
   enter(Phase::judging);
   effects_.emplace_back(FinishRound{round_.succeeded, membership_ == Membership::leaves,
                                     has_others ? encode_result(evidence, place_->node_count) : "",
-                                    gives_way});
+                                    has_bad_gpu || keeps_failing, !has_bad_gpu});
 }
 
 NodeEvidence JobPolicy::describe_node(NodeEvidence node) const {
@@ -259,8 +270,20 @@ void JobPolicy::on(const rdzv::Judge& notice) {
   const Evidence evidence = phase_ == Phase::judging
                                 ? merge_results(notice, {{place_->node_rank, *round_.evidence}})
                                 : merge_results(notice, std::nullopt);
-  effects_.emplace_back(
-      Decide{encode_verdict(make_report(evidence, catalogue_)), allows_restart(evidence)});
+  Report report = make_report(evidence, catalogue_);
+  const int repeats =
+      report.outcome == Outcome::failed ? record_.repeats_of(*report.root_cause) : 0;
+  const bool is_hopeless = spec_.stop_on_repeat && repeats >= *spec_.stop_on_repeat;
+  if (is_hopeless) {
+    auto& notes = report.root_cause->notes;
+    notes.insert(
+        notes.begin(),
+        fmt::format("the same failure came {} times in a row, so --stop-on-repeat ends the job",
+                    repeats));
+  }
+  round_.judged_here = true;
+  effects_.emplace_back(Decide{encode_verdict(record_.complete(std::move(report), now_)),
+                               allows_restart(evidence) && !is_hopeless});
 }
 
 Report JobPolicy::read_verdict(const std::string& payload) const {
@@ -273,34 +296,68 @@ Report JobPolicy::read_verdict(const std::string& payload) const {
 
 void JobPolicy::on(const rdzv::Decided& notice) {
   using Next = rdzv::Decided::Next;
-  if (notice.next == Next::end) return end(read_verdict(notice.payload));
-  if (membership_ != Membership::stays || notice.gave_way) return end_alone();
-  const bool was_judged = !notice.payload.empty();
-  if (const auto cause = was_judged ? read_verdict(notice.payload).root_cause : std::nullopt) {
-    announce(
-        AttemptFailed{{place_ ? place_->restart_count : 0, cause->id, cause->rank, cause->summary},
-                      notice.next == Next::restart,
-                      spec_.rendezvous.max_restarts});
+  if (notice.next == Next::end) return end(read_verdict(notice.payload), round_.judged_here);
+  Report judged = notice.payload.empty() ? Report{} : read_verdict(notice.payload);
+  const auto note_replacements = [&](std::optional<Verdict>& cause) {
+    if (!cause || notice.hosts_that_gave_way.empty()) return;
+    cause->notes.insert(cause->notes.begin(),
+                        describe_giving_way(notice.hosts_that_gave_way, *cause));
+  };
+  if (membership_ != Membership::stays || notice.gave_way) {
+    Report own = make_report(*round_.evidence, catalogue_);
+    note_replacements(own.root_cause);
+    return end(own, /*speaks_for_job=*/false);
+  }
+  note_replacements(judged.root_cause);
+  if (judged.root_cause) {
+    was_blamed_last_time_ = is_blamed_by(*judged.root_cause);
+    announce(AttemptFailed{record_.adopt(judged, place_ ? place_->restart_count : 0, now_),
+                           notice.next == Next::restart, spec_.rendezvous.max_restarts,
+                           round_.judged_here});
   }
   round_.left_daemons ? end_leftovers() : check();
+}
+
+// Another machine would cure neither a bug, nor what ranks of other nodes have too.
+bool JobPolicy::is_blamed_by(const Verdict& verdict) const {
+  const auto is_ours = [&](int rank) {
+    return place_ && rank >= place_->first_rank && rank < place_->first_rank + spec_.local_ranks;
+  };
+  const Cause* cause = catalogue_.find(verdict.id);
+  return verdict.rank && is_ours(*verdict.rank) && std::ranges::all_of(verdict.ranks, is_ours) &&
+         verdict.fault != Fault::program && cause != nullptr && !cause->is_about_victims &&
+         !cause->is_a_stop;
 }
 
 void JobPolicy::on(const Tick&) {
   if (verdict_due_ && now_ >= *verdict_due_) end_alone();
 }
 
-void JobPolicy::end_alone() { end(make_report(*round_.evidence, catalogue_)); }
+// With no shared verdict node 0 speaks for the job, and node 1 if it is node 0 that was lost.
+bool JobPolicy::speaks_alone() const {
+  if (!place_) return spec_.rendezvous.node_rank.value_or(0) == 0;
+  return place_->node_rank == 0 || (place_->node_rank == 1 && !interruption_);
+}
 
-void JobPolicy::end(Report report) {
+void JobPolicy::end_alone() { end(make_report(*round_.evidence, catalogue_), speaks_alone()); }
+
+void JobPolicy::end(Report report, bool speaks_for_job) {
+  if (!report.run) report = record_.complete(std::move(report), now_);
+  if (const auto special = spec_.program_exit_code; special && report.root_cause) {
+    const bool is_bug =
+        report.root_cause->fault == Fault::program && report.outcome != Outcome::interrupted;
+    if (is_bug || report.exit_code == *special) report.exit_code = is_bug ? *special : 1;
+  }
   const int status = report.exit_code;
   verdict_due_.reset();
   effects_.emplace_back(CancelWork{});
   if (status != 0 && round_.left_daemons) {
-    final_report_ = std::move(report);
+    final_report_ = {std::move(report), {}, speaks_for_job};
     return end_leftovers();
   }
   enter(Phase::ended);
-  announce(JobEnded{std::move(report), std::move(round_.evidence).value_or(Evidence{}).ranks});
+  announce(JobEnded{std::move(report), std::move(round_.evidence).value_or(Evidence{}).ranks,
+                    speaks_for_job});
   effects_.emplace_back(Exit{status});
   if (interruption_) effects_.emplace_back(HurryExit{false});
 }
@@ -312,7 +369,7 @@ void JobPolicy::end_leftovers() {
 
 void JobPolicy::on(const LeftoversEnded&) {
   round_.left_daemons = false;
-  if (final_report_) return end(*final_report_);
+  if (final_report_) return end(final_report_->report, final_report_->speaks_for_job);
   if (!interruption_) return check();
   membership_ = Membership::cut_off;
   conclude();

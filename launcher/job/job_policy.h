@@ -21,6 +21,7 @@
 #include <variant>
 #include <vector>
 
+#include "launcher/job/run_record.h"
 #include "launcher/preflight/preflight.h"
 #include "launcher/record/job_event.h"
 #include "launcher/spec/job_spec.h"
@@ -104,6 +105,7 @@ class JobPolicy {
     bool leaving;
     std::string payload;
     bool gives_way = false;
+    bool only_to_spare = false;
   };
   struct Decide {
     std::string payload;
@@ -137,10 +139,12 @@ class JobPolicy {
                               Join, Refuse, FailRound, SetSilent, TellAllNodes, FinishRound, Decide,
                               StartRanks, StopRanks, InterruptRanks, EndLeftovers, Exit, HurryExit>;
 
-  /// Both must outlive the policy.
-  JobPolicy(const JobSpec& spec, const Catalogue& catalogue);
+  /// The first two must outlive the policy.
+  JobPolicy(const JobSpec& spec, const Catalogue& catalogue, RunRecord::Origin origin = {});
 
   std::vector<Effect> step(const Event& event, Instant now);
+
+  Report unfinished_report() const { return record_.unfinished(); }
 
   /// When the next `Tick` is due.
   std::optional<Instant> deadline() const { return verdict_due_; }
@@ -193,7 +197,9 @@ class JobPolicy {
   void join();
   void conclude();
   void end_alone();
-  void end(Report report);
+  void end(Report report, bool speaks_for_job);
+  bool speaks_alone() const;
+  bool is_blamed_by(const Verdict& verdict) const;
   void end_leftovers();
   NodeEvidence describe_node(NodeEvidence node) const;
   Report read_verdict(const std::string& payload) const;
@@ -202,6 +208,8 @@ class JobPolicy {
 
   const JobSpec& spec_;
   const Catalogue& catalogue_;
+  RunRecord record_;
+  bool was_blamed_last_time_ = false;
   Phase phase_ = Phase::preparing;
   Membership membership_ = Membership::stays;
   Prepared prepared_;
@@ -218,8 +226,9 @@ class JobPolicy {
     std::optional<Evidence> evidence;  // once the ranks have ended
     bool succeeded = false;
     bool left_daemons = false;
+    bool judged_here = false;
   } round_;
-  std::optional<Report> final_report_;  // while `sweeping` holds it up
+  std::optional<JobEnded> final_report_;  // while `sweeping` holds it up
 
   Instant now_;
   std::vector<Effect> effects_;

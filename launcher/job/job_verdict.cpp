@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "launcher/job/rendezvous_words.h"
+#include "supervisor/base/text.h"
 #include "supervisor/diagnosis/model/cause_ids.h"
 #include "supervisor/diagnosis/model/exchange.h"
 #include "supervisor/os/environment.h"
@@ -64,10 +65,11 @@ Evidence merge_results(const rdzv::Judge& judge, const std::optional<OwnResult>&
   return all;
 }
 
-bool shows_failed_gpu(const Evidence& evidence, const Catalogue& catalogue) {
-  const auto verdict = diagnose(evidence, catalogue);
-  return verdict && verdict->id == cause_id::kGpuHardwareFault &&
-         verdict->confidence == Confidence::confirmed;
+std::string describe_giving_way(const std::vector<std::string>& hosts, const Verdict& cause) {
+  const bool has_bad_gpu = cause.id == cause_id::kGpuHardwareFault;
+  return printable(fmt::format("{} left the job, {}", fmt::join(hosts, ", "),
+                               has_bad_gpu ? "as a GPU there has failed"
+                                           : "giving way to a spare after failing twice in a row"));
 }
 
 bool allows_restart(const Evidence& evidence) {
@@ -84,7 +86,7 @@ std::string encode_verdict(Report report) {
     std::ranges::stable_sort(report.findings, std::greater(), &Finding::severity);
     report.findings.resize(kMaxFindingsInVerdict);
   }
-  return report_to_json(report);
+  return report_to_json_line(std::move(report), rdzv::kMaxPayloadBytes);
 }
 
 Report decode_verdict(const std::string& payload, const std::string& host,

@@ -25,8 +25,8 @@ struct OwnResult {
 /// The judge's own evidence stands in for its result, which was cut to fit.
 Evidence merge_results(const rdzv::Judge& judge, const std::optional<OwnResult>& own);
 
-/// Whether a node's own evidence confirms that one of its GPUs has failed.
-bool shows_failed_gpu(const Evidence& evidence, const Catalogue& catalogue);
+/// A note for the verdict of a round after which these hosts left.
+std::string describe_giving_way(const std::vector<std::string>& hosts, const Verdict& cause);
 
 /// False for failures that a restart would only repeat, or that torchrun does not restart after.
 bool allows_restart(const Evidence& evidence);

@@ -19,14 +19,20 @@ std::vector<Finding> examine(const HostFacts& host, const JobShape& job, const S
 
 PreflightResult run_preflight(const JobShape& job, const Say& say) {
   const HostFacts host = gather_facts(job, say);
+  Versions software;
+  if (!host.python.version.empty()) software.python = host.python.version;
+  if (host.python.torch) software.torch = printable(host.python.torch->version);
+  if (!host.driver.version.empty()) software.driver = printable(host.driver.version);
+  if (host.nccl.version) software.nccl = format_nccl_version(*host.nccl.version);
   std::vector<std::string> versions;
-  if (host.python.torch) versions.push_back("torch " + host.python.torch->version);
-  if (!host.driver.version.empty()) versions.push_back("driver " + host.driver.version);
-  if (host.nccl.version) versions.push_back("NCCL " + format_nccl_version(*host.nccl.version));
+  if (software.torch) versions.push_back("torch " + *software.torch);
+  if (software.driver) versions.push_back("driver " + *software.driver);
+  if (software.nccl) versions.push_back("NCCL " + *software.nccl);
   std::vector<std::string> bus_ids;
   for (const Gpu& gpu : host.visible.gpus) bus_ids.push_back(gpu.bus_id);
   if (std::ranges::count(bus_ids, "") > 0) bus_ids.clear();
-  return {examine(host, job, say), host.visible.count, printable(join(versions, ", ")), bus_ids};
+  return {examine(host, job, say), host.visible.count, printable(join(versions, ", ")), bus_ids,
+          software};
 }
 
 std::chrono::milliseconds checks_deadline(const JobShape& job) {

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "launcher/preflight/facts/host_facts.h"
+#include "supervisor/diagnosis/model/versions.h"
 
 namespace ddprun {
 
@@ -12,8 +13,10 @@ struct PreflightResult {
   std::optional<int> visible_gpus;
   std::string versions;  // such as "torch 2.8.0, driver 550.54, NCCL 2.27.3", to compare nodes
   std::vector<std::string> gpu_bus_ids;  // of the visible GPUs; empty unless all are known
+  Versions software;
 };
-BOOST_DESCRIBE_STRUCT(PreflightResult, (), (findings, visible_gpus, versions, gpu_bus_ids))
+BOOST_DESCRIBE_STRUCT(PreflightResult, (),
+                      (findings, visible_gpus, versions, gpu_bus_ids, software))
 
 /// `say` takes a line about a wait in progress.
 PreflightResult run_preflight(const JobShape& job,

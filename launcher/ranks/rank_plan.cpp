@@ -53,11 +53,9 @@ StreamSpec plan_stream(const OutputSpec& output, int local_rank, int stream,
 
 Environment common_environment(const JobSpec& spec) {
   Environment environment = spec.environment;
-  // Scripts log their environment, and a ddprun that a rank starts must not write our report.
-  for (const char* own :
-       {"DDPRUN_TOKEN", "DDPRUN_REPORT", capture::kSocketVariable, capture::kRankVariable}) {
-    environment.erase(own);
-  }
+  for (const char* own : kLauncherOnlyVariables) environment.erase(own);
+  for (const char* outer : {capture::kSocketVariable, capture::kRankVariable})
+    environment.erase(outer);
   environment["ROLE_NAME"] = spec.rendezvous.role;
   environment["TORCHELASTIC_RUN_ID"] = spec.rendezvous.run_id;
   environment["TORCHELASTIC_MAX_RESTARTS"] = std::to_string(spec.rendezvous.max_restarts);

@@ -26,10 +26,30 @@ FinalReport::FinalReport(const Services& services, Messages& messages, const Job
       messages_(messages),
       spec_(spec),
       run_folder_(run_folder),
+      stale_report_writer_(services.loop),
       timer_(services.loop) {}
 
+void FinalReport::replace_stale_report(const Report& unfinished) {
+  if (spec_.report_path.empty()) return;
+  const auto replaced = std::make_shared<std::promise<void>>();
+  stale_report_replaced_ = replaced->get_future();
+  const ReportFile file{ReportFile::Kind::if_stale, spec_.report_path, report_to_json(unfinished)};
+  stale_report_writer_.run(
+      std::nullopt,
+      [file, replaced] {
+        const bool failed = file.write().has_value();  // the final write will say why
+        replaced->set_value();
+        return failed;
+      },
+      [](auto) {});
+}
+
+void FinalReport::when_done(const os::Callback& callback) {
+  done_ = callback;
+  advance();
+}
+
 void FinalReport::hear(const JobEvent& event) {
-  if (const auto* failed = std::get_if<AttemptFailed>(&event)) attempts_.push_back(failed->attempt);
   if (const auto* lost = std::get_if<OutputLost>(&event); lost && !first_loss_)
     first_loss_ = lost->finding();
   if (const auto* ended = std::get_if<JobEnded>(&event)) begin(*ended);
@@ -37,7 +57,6 @@ void FinalReport::hear(const JobEvent& event) {
 
 void FinalReport::begin(const JobEnded& ended) {
   Report& report = unsaved_.emplace(ended).report;
-  report.attempts = attempts_;
   if (report.root_cause && services_.console.out().reader_gone()) {
     auto& notes = report.root_cause->notes;
     notes.emplace(notes.begin(),
@@ -74,9 +93,9 @@ void FinalReport::advance() {
     closing_lines_ += "report: " + printable(saved_reports_.back(), 4096) + "\n";
   }
   console.print(std::exchange(closing_lines_, ""));
-  if (wait_for(console.err())) return;
+  if (wait_for(console.err()) || !done_) return;
   timer_.cancel();
-  if (done_) std::exchange(done_, nullptr)();
+  std::exchange(done_, nullptr)();
 }
 
 bool FinalReport::wait_for(ConsoleStream& stream) {
@@ -112,7 +131,12 @@ void FinalReport::save_files() {
     os::Worker& writer = writers_.emplace_back(services_.loop);
     writer.run(
         hurried_seconds_ ? kHurriedFileDeadline : kFileSystemDeadline,
-        [file] { return file.write(); }, done);
+        [file, earlier = file.path == spec_.report_path ? stale_report_replaced_
+                                                        : std::shared_future<void>()] {
+          if (earlier.valid()) earlier.wait();
+          return file.write();
+        },
+        done);
     writer.when_slow([this, path = file.path] { messages_.say("waiting to write " + path); });
   }
 }

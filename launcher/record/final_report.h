@@ -1,5 +1,6 @@
 #pragma once
 
+#include <future>
 #include <list>
 #include <optional>
 #include <string>
@@ -20,9 +21,11 @@ class FinalReport final : public JobListener {
   FinalReport(const Services& services, Messages& messages, const JobSpec& spec,
               const std::string& run_folder);
 
+  /// Replaces an earlier run's --report, which would otherwise stand if this launcher is killed.
+  void replace_stale_report(const Report& unfinished);
+
   void hear(const JobEvent& event) override;
-  /// Call after `JobEnded`. Calls back once all is written, or has been given up.
-  void when_done(os::Callback callback) { done_ = std::move(callback); }
+  void when_done(const os::Callback& callback) override;
   /// Hands the report over, in place of printing it.
   void divert(std::function<void(const Report&)> to) { diverted_ = std::move(to); }
   /// Sets a limit to the waits. `at_once` skips to the verdict.
@@ -43,7 +46,8 @@ class FinalReport final : public JobListener {
   Messages& messages_;
   const JobSpec& spec_;
   const std::string& run_folder_;
-  std::vector<AttemptSummary> attempts_;
+  os::Worker stale_report_writer_;
+  std::shared_future<void> stale_report_replaced_;
   std::optional<Finding> first_loss_;
 
   std::optional<std::string> unprinted_verdict_;

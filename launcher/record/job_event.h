@@ -1,6 +1,7 @@
-// What happens to a job, as data. The console, the report and `status` all hear this one stream.
+// What happens to a job, as data. All who show or record it hear this one stream.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -12,6 +13,7 @@
 namespace ddprun {
 
 enum class JobState { checking, meeting, running, waiting, ending };
+BOOST_DESCRIBE_ENUM(JobState, checking, meeting, running, waiting, ending)
 
 struct StateChanged {
   JobState state;
@@ -20,11 +22,13 @@ struct StateChanged {
 /// Something that a check or the rendezvous saw. It may come again before each attempt.
 struct FindingMade {
   Finding finding;
+  bool is_job_wide = false;  // every node has it
 };
 
 struct AttemptStarted {
   rdzv::Assignment place;
   int local_ranks = 0;
+  Report so_far;  // with the outcome `unfinished`
 };
 
 /// An attempt that is not the last.
@@ -32,6 +36,7 @@ struct AttemptFailed {
   AttemptSummary attempt;
   bool restarts = false;  // or else the job goes on at another size, at no restart's cost
   int max_restarts = 0;
+  bool speaks_for_job = false;  // true on one node
 };
 
 struct SignalReceived {
@@ -55,10 +60,11 @@ struct Remark {
   std::string text;
 };
 
-/// The last event but for remarks, losses and signals. The report lacks the earlier attempts.
+/// The last event but for remarks, losses and signals.
 struct JobEnded {
   Report report;
   std::vector<RankOutcome> own_ranks;
+  bool speaks_for_job = false;  // true on one node, as far as nodes that are cut off can tell
 };
 
 using JobEvent = std::variant<StateChanged, FindingMade, AttemptStarted, AttemptFailed,
@@ -69,6 +75,10 @@ class JobListener {
   virtual ~JobListener() = default;
   /// Must not block.
   virtual void hear(const JobEvent& event) = 0;
+  /// After `JobEnded`: calls back once the launcher may exit.
+  virtual void when_done(const std::function<void()>& callback) { callback(); }
+  /// The user has asked twice for the end.
+  virtual void give_up() {}
 };
 
 }  // namespace ddprun

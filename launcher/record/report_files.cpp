@@ -5,6 +5,7 @@
 
 #include "supervisor/base/json.h"
 #include "supervisor/base/secrets.h"
+#include "supervisor/base/strings.h"
 #include "supervisor/base/text.h"
 #include "supervisor/os/cgroup.h"
 #include "supervisor/os/fd.h"
@@ -15,6 +16,15 @@ namespace {
 
 constexpr size_t kTerminationLogBytes = 4096;
 constexpr const char* kDefaultTerminationLog = "/dev/termination-log";
+
+bool holds_report(const std::string& path) {
+  std::error_code ignored;
+  // A stream's name may lead to a log, and reading a pipe would take from it.
+  if (path.starts_with("/dev/std") || path.starts_with("/dev/fd/") || path.starts_with("/proc/"))
+    return false;
+  return std::filesystem::is_regular_file(path, ignored) &&
+         contains(os::read_file(path, 64).value_or(""), "\"schema\"");
+}
 
 /// Whole lines while they fit. Earlier attempts are left out, so the verdict comes first.
 std::string short_verdict(Report report) {
@@ -51,6 +61,7 @@ std::optional<Error> ReportFile::write() const {
   if (kind == Kind::json) os::make_folders(folder);
   if (kind == Kind::if_writable && ::access(path.c_str(), W_OK) != 0) return std::nullopt;
   if (kind == Kind::if_new && (!os::is_folder(folder) || os::exists(path))) return std::nullopt;
+  if (kind == Kind::if_stale && !holds_report(path)) return std::nullopt;
   return os::write_file_atomically(path, content);
 }
 

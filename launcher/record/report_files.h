@@ -14,6 +14,7 @@ struct ReportFile {
   enum class Kind {
     json,  // its folder is made if need be
     plain,
+    if_stale,     // only in place of a report that is there
     if_writable,  // it exists only where someone reads it
     if_new,       // in a folder that exists, and the script's own goes first
   };

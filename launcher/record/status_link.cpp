@@ -14,7 +14,6 @@
 
 namespace ddprun {
 
-BOOST_DESCRIBE_ENUM(JobState, checking, meeting, running, waiting, ending)
 BOOST_DESCRIBE_STRUCT(JobStatus, (),
                       (pid, id, command, interpreter, state, attempt, max_restarts, node_rank,
                        nodes, world_size, running_seconds))

@@ -11,6 +11,7 @@
 #include "launcher/spec/rank_count.h"
 #include "launcher/spec/slips.h"
 #include "launcher/spec/slurm_gpus.h"
+#include "supervisor/base/secrets.h"
 #include "supervisor/base/strings.h"
 #include "supervisor/base/text.h"
 #include "supervisor/diagnosis/model/cause_ids.h"
@@ -105,6 +106,40 @@ std::optional<UsageError> read_checks_and_reports(const CommandLine& line, JobSp
   spec.crash_capture = !line.is_on(Flag::no_crash_capture);
   spec.report_path = line.text(Flag::report).value_or("");
   spec.termination_log = line.text(Flag::termination_log).value_or("");
+  return std::nullopt;
+}
+
+std::vector<std::string> command_for_report(const std::vector<std::string>& words) {
+  constexpr size_t kMaxBytes = 8 << 10;
+  std::vector<std::string> command = {"ddprun"};
+  size_t bytes = 0;
+  for (const std::string& word : words) {
+    // A value is known for a secret by the flag before it.
+    const std::string flag = command.back().starts_with('-') ? command.back() + " " : "";
+    const std::string masked = mask_secrets(flag + word);
+    command.push_back(masked.starts_with(flag) ? masked.substr(flag.size()) : mask_secrets(word));
+    bytes += command.back().size() + 1;
+    if (bytes <= kMaxBytes) continue;
+    command.back() = "...";
+    break;
+  }
+  return command;
+}
+
+std::optional<UsageError> read_record(const CommandLine& line, JobSpec& spec) {
+  spec.command = command_for_report(line.words);
+  spec.name = line.text(Flag::rdzv_id).value_or("");
+  if (spec.name.empty()) spec.name = spec.rendezvous.run_id;
+  spec.on_event = line.text(Flag::on_event).value_or("");
+  spec.metrics_file = line.text(Flag::metrics_file).value_or("");
+  spec.program_exit_code = line.integer(Flag::program_exit_code);
+  if (const int code = spec.program_exit_code.value_or(3); code < 3 || code > 125) {
+    return line.bad_value(Flag::program_exit_code,
+                          "give 3 to 125; the other statuses have meanings already");
+  }
+  spec.stop_on_repeat = line.integer(Flag::stop_on_repeat);
+  if (spec.stop_on_repeat.value_or(2) < 2)
+    return line.bad_value(Flag::stop_on_repeat, "it must be 2 or more");
   return std::nullopt;
 }
 
@@ -260,7 +295,7 @@ Result<JobSpec, UsageError> read_job_spec(const CommandLine& line, const Environ
                .findings = entry->findings};
   for (const Step step :
        {read_compatibility, read_stopping, read_hang_detection, read_checks_and_reports,
-        read_preload, read_placement, read_devices, read_slips}) {
+        read_preload, read_placement, read_record, read_devices, read_slips}) {
     if (auto error = step(line, spec)) return *error;
   }
   return spec;

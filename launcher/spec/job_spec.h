@@ -14,6 +14,11 @@ namespace ddprun {
 
 enum class PreflightMode { on, strict, full, off };
 
+/// Not for the programs that the launcher starts. Scripts log their environment, and a ddprun among
+/// them must not act as this one.
+inline constexpr const char* kLauncherOnlyVariables[] = {"DDPRUN_TOKEN", "DDPRUN_REPORT",
+                                                         "DDPRUN_ON_EVENT", "DDPRUN_METRICS_FILE"};
+
 /// Everything the command line and the environment say about the job.
 struct JobSpec {
   CommandLine line;
@@ -43,6 +48,12 @@ struct JobSpec {
   bool log_events = false;
   std::string report_path;
   std::string termination_log;
+  std::string on_event;
+  std::string metrics_file;
+  std::optional<int> program_exit_code;
+  std::optional<int> stop_on_repeat;
+  std::vector<std::string> command;  // as the report shows it
+  std::string name;  // --rdzv-id, even where the rendezvous uses a random id as torchrun does
 
   /// Seen while reading all this. An error refuses the job.
   std::vector<Finding> findings;

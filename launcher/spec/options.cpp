@@ -94,6 +94,15 @@ constexpr Option kOptions[] = {
   {Flag::progress_pattern, "progress-pattern", 0, text, ours, "REGEX",
    "With --hang-timeout: count only lines that match"},
 
+  {Flag::on_event, "on-event", 0, text, ours, "COMMAND",
+   "Run it for each event of the job, with JSON on its input", "Acting on a run"},
+  {Flag::metrics_file, "metrics-file", 0, path, ours, "FILE",
+   "Keep Prometheus metrics there"},
+  {Flag::program_exit_code, "program-exit-code", 0, integer, ours, "N",
+   "Exit with N if, and only if, the program is at fault"},
+  {Flag::stop_on_repeat, "stop-on-repeat", 0, integer, ours, "N",
+   "Restart no more once the same failure has come N times in a row"},
+
   {Flag::signals_to_handle, "signals-to-handle", 0, text, torchrun, "NAMES",
    "Signals that stop the job, besides TERM, INT, HUP and QUIT", "Stopping"},
   {Flag::shutdown_timeout, "shutdown-timeout", 0, integer, torchrun, "SECONDS",
@@ -156,6 +165,7 @@ Usage:
   ddprun doctor [flags] [SCRIPT]      check this machine
   ddprun explain [--json] FILE...     diagnose logs, show a report, or describe a cause id
   ddprun status [--json] [--stacks]   show your running jobs
+  ddprun runs [--by-host] [--json]    list your past runs
 
 Example:
   ddprun --nproc 3 main.py --lr 0.1

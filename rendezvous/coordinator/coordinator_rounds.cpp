@@ -337,9 +337,11 @@ void Coordinator::let_nodes_give_way() {
     if (!slot.result || !slot.result->gives_way || slot.loss || !nodes_.contains(slot.node))
       continue;
     if (tally_.staying <= config_.min_nodes || (slot.node == self_ && !durable())) continue;
+    if (slot.result->only_to_spare && tally_.staying <= std::ssize(slots_)) continue;
     Node& node = nodes_.at(slot.node);
     edit(node, [&] { node.leaving = slot.result->leaving = true; });
     decision_.gave_way.push_back(slot.node);
+    decision_.decided.hosts_that_gave_way.push_back(slot.host);
   }
 }
 
@@ -368,7 +370,8 @@ void Coordinator::decide(Decide decision) {
   if (next == Decided::Next::restart) ++restarts_;
   // One restart covers both a failure and the loss of a node right after it.
   restart_charged_ = next == Decided::Next::restart;
-  decision_.decided = {next, std::move(decision.payload)};
+  decision_.decided.next = next;
+  decision_.decided.payload = std::move(decision.payload);
   phase_ = Phase::deciding;
   phase_deadline_ = now_ + kSavePatience;
   durable() ? save(true) : announce_decision();

@@ -325,6 +325,7 @@ void Session::finish(RoundResult result) {
   impl_->feed(msg::Finish{.succeeded = result.succeeded,
                           .leaving = result.leaving,
                           .gives_way = result.gives_way,
+                          .only_to_spare = result.only_to_spare,
                           .payload = bounded(std::move(result.payload))});
 }
 

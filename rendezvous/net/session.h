@@ -54,8 +54,10 @@ class Session {
     /// the others do.
     bool leaving = false;
     std::string payload;
-    /// Its GPU seems to have failed, so it leaves if the job can go on without it.
+    /// It seems to be at fault, so it leaves if the job can go on without it.
     bool gives_way = false;
+    /// With `gives_way`: only if a spare takes its place, so that the job keeps its size.
+    bool only_to_spare = false;
   };
   /// This node's ranks are all gone.
   void finish(RoundResult result);

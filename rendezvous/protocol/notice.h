@@ -68,6 +68,7 @@ struct Decided {
   Next next = Next::end;
   std::string payload;    // what the coordinator gave to `decide`
   bool gave_way = false;  // the job goes on without this node, which had offered that
+  std::vector<std::string> hosts_that_gave_way;
 };
 
 /// A node refused to start, so the job is over on every node.

@@ -81,7 +81,8 @@ struct Finish {
   bool succeeded = false;
   bool leaving = false;
   bool gives_way = false;  // it leaves if the job can go on without it
-  bool stopped = false;    // it was told to stop, so how its ranks ended says nothing
+  bool only_to_spare = false;
+  bool stopped = false;  // it was told to stop, so how its ranks ended says nothing
   std::string payload;
 };
 /// Its ranks wait for a node that is out of sight, and for nothing else.

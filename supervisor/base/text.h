@@ -1,6 +1,7 @@
 // Wording shared by every message.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -14,6 +15,12 @@ std::string printable(std::string_view text, size_t max_bytes = 400);
 
 /// "16 MiB", "3.2 GiB".
 std::string format_bytes(uint64_t bytes);
+
+/// "45 s", "12 min", "3.5 h".
+std::string format_duration(double seconds);
+
+/// ISO 8601 in UTC, to the millisecond.
+std::string format_time(std::chrono::system_clock::time_point time);
 
 /// "1 GPU", "2 GPUs".
 std::string counted(uint64_t count, std::string_view noun);

@@ -91,7 +91,8 @@ std::optional<Error> make_folders(const std::string& path) {
   return error ? std::optional(Error{path + ": " + error.message()}) : std::nullopt;
 }
 
-std::optional<Error> write_file_atomically(const std::string& path, std::string_view content) {
+std::optional<Error> write_file_atomically(const std::string& path, std::string_view content,
+                                           unsigned mode) {
   // These name open streams, which may lead to a log that must be neither replaced nor cut.
   if (path.starts_with("/dev/std") || path.starts_with("/dev/fd/") || path.starts_with("/proc/")) {
     return write_in_place(path, content, O_APPEND);
@@ -102,7 +103,7 @@ std::optional<Error> write_file_atomically(const std::string& path, std::string_
 
   const std::string target = real_path(path).value_or(path);
   const std::string draft = target + "." + random_name(8) + ".tmp";
-  const Fd fd(::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  const Fd fd(::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   if (!fd) {
     const bool only_folder_is_closed = existed && (errno == EACCES || errno == EROFS);
     return only_folder_is_closed ? write_in_place(target, content, O_TRUNC) : errno_error(path);

@@ -32,7 +32,8 @@ std::optional<Error> make_folders(const std::string& path);
 
 /// Readers see the old content or the new. A link is followed; a device, a FIFO or a file that
 /// is itself a mount point is written in place.
-std::optional<Error> write_file_atomically(const std::string& path, std::string_view content);
+std::optional<Error> write_file_atomically(const std::string& path, std::string_view content,
+                                           unsigned mode = 0666);
 
 struct FilesystemSpace {
   uint64_t total_bytes = 0;

@@ -1,6 +1,8 @@
 #include "supervisor/os/helper_process.h"
 
+#include <fcntl.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
@@ -52,6 +54,15 @@ struct HelperSetUp {
   bool own_session;
 };
 
+// A file in memory, unlike a pipe, takes any input whether or not the program reads it.
+Fd open_input(const std::string& text) {
+  constexpr unsigned kCloseOnExec = 1;
+  if (text.empty()) return Fd(::open("/dev/null", O_RDONLY | O_CLOEXEC));
+  Fd file(static_cast<int>(::syscall(SYS_memfd_create, "input", kCloseOnExec)));
+  if (!write_all(file.get(), text) || ::lseek(file.get(), 0, SEEK_SET) != 0) file.reset();
+  return file;
+}
+
 /// Only starts it: the launcher's reaper collects every child, so Boost could not wait for one.
 Result<pid_t> start_helper(const HelperCommand& command, process::process_stdio&& stdio,
                            bool own_session = false) {
@@ -88,8 +99,10 @@ std::vector<std::string> run_helpers(const std::vector<HelperCommand>& commands,
     }
     std::string& output = outputs[next];
     auto pipe = make_pipe();
-    const auto pid =
-        pipe ? start_helper(commands[next], {nullptr, pipe->write.get(), nullptr}) : Error{};
+    const Fd input = open_input(commands[next].input);
+    const auto pid = pipe && input
+                         ? start_helper(commands[next], {input.get(), pipe->write.get(), nullptr})
+                         : Error{};
     ++next;
     if (!pid) continue;
     const auto helper = running.insert(running.end(), {*pid, {io, pipe->read.release()}});

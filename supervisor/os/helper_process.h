@@ -15,6 +15,7 @@ struct HelperCommand {
   std::vector<std::string> arguments;
   Environment environment;
   bool blocks_signals = false;
+  std::string input;
 };
 
 /// Runs the commands side by side and returns what each wrote to stdout, up to 4 MiB. Those still

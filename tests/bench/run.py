@@ -4,8 +4,10 @@ import argparse
 import os
 import shutil
 import statistics
+import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -161,6 +163,24 @@ class Benchmark:
                 ours / torch,
             )
 
+    def runs(self) -> Iterator[Row]:
+        state = self.output.with_name("many-runs")
+        variables = {"XDG_STATE_HOME": str(state)}
+        restarting = replace(self.ddprun, flags=("--max-restarts=1",))
+        restarting.run(8, ["sh", "-c", "test $TORCHELASTIC_RESTART_COUNT = 1"], self.output, **variables)
+        [record] = (state / "ddprun/runs").iterdir()
+        for number in range(9_999):
+            shutil.copy(record, record.with_name(f"2020{number:05}.run"))
+
+        def listing(launcher: Launcher, output: Path) -> float:
+            with output.open("wb") as file:
+                started = time.monotonic()
+                subprocess.run([launcher.program, "runs", "--all"], env=variables, stdout=file, check=True)
+                return time.monotonic() - started
+
+        [seconds] = self.medians(listing, self.ddprun)
+        yield Row("`ddprun runs --all` over 10,000 runs", f"{seconds:.2f} s", "1 s", f"{seconds:.2f} s", seconds <= 1)
+
     def scale(self) -> Iterator[Row]:
         def medians(trial: Callable[[Path, int], tuple[float, ...]], program: Path, nodes: int) -> list[float]:
             return [
@@ -182,7 +202,18 @@ class Benchmark:
         yield growth("1,000 and 10,000 simulated members", few, many)
 
 
-MEASURES = ["trivial", "memory", "first_all_reduce", "restart", "node_loss", "overhead", "tee", "store", "scale"]
+MEASURES = [
+    "trivial",
+    "memory",
+    "first_all_reduce",
+    "restart",
+    "node_loss",
+    "overhead",
+    "tee",
+    "store",
+    "runs",
+    "scale",
+]
 
 
 def main() -> None:
@@ -194,7 +225,7 @@ def main() -> None:
     arguments = parser.parse_args()
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
-        os.environ["TMPDIR"] = scratch
+        os.environ["TMPDIR"] = os.environ["XDG_STATE_HOME"] = scratch
         benchmark = Benchmark(arguments.build.resolve(), arguments.repeats, Path(scratch))
         for name in arguments.only or MEASURES:
             for row in getattr(benchmark, name)():

@@ -31,7 +31,12 @@ def job_environment(python, folder):
     """Ours, less what would sway a launcher, with `python` first on PATH and `folder` for temporary files."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
     path = f"{Path(python).parent}:{os.environ['PATH']}"
-    return inherited | {"PATH": path, "TMPDIR": str(folder), "GLOO_SOCKET_IFNAME": "lo"}
+    return inherited | {
+        "PATH": path,
+        "TMPDIR": str(folder),
+        "XDG_STATE_HOME": f"{folder}/state",
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
 
 
 def after_shell(*commands):

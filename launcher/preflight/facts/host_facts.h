@@ -26,6 +26,7 @@ struct PythonFacts {
   std::string prefix;
   std::optional<TorchInstall> torch;
   bool search_complete = false;  // false behind a wrapper script or an import hook
+  std::string version;           // such as "3.12"; empty if unknown
 };
 
 /// What a script's text suggests. It may import anything, so nothing here is ground to refuse.

@@ -44,6 +44,7 @@ struct PythonLayout {
   std::string prefix;
   std::vector<std::string> site_folders;  // in the order of sys.path
   bool recognised = false;
+  std::string version;
 };
 
 void add_base_sites(PythonLayout& layout, const std::string& base, const std::string& name,
@@ -100,6 +101,7 @@ PythonLayout read_layout(const std::string& interpreter, const Environment& envi
   layout.prefix = settings ? venv : base;
   const std::string name = library_folder_name(layout.prefix, executable);
   if (name.empty()) return layout;
+  layout.version = name.substr(std::min(name.find_first_of("0123456789"), name.size()));
   if (settings) {
     layout.site_folders.push_back(venv + "/lib/" + name + "/site-packages");
     const auto shares = assigned_value(*settings, "include-system-site-packages").value_or("true");
@@ -171,6 +173,7 @@ PythonFacts inspect_python(const std::string& interpreter, const Environment& en
   const std::string executable = behind_pyenv_shim(interpreter, environment);
   const PythonLayout layout = read_layout(executable, environment);
   python.prefix = layout.prefix;
+  python.version = layout.version;
   python.search_complete = layout.recognised && os::read_file(executable, 2) != "#!";
   const auto try_path_entry = [&](const std::string& folder) {
     if (try_torch_folder(folder + "/torch", python)) return true;

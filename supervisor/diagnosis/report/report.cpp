@@ -117,6 +117,12 @@ std::string report_to_text(const Report& report, bool colour) {
   return page.take();
 }
 
+std::string attempts_to_text(const Report& report) {
+  Page page(/*colour=*/false);
+  page.attempts(report.attempts);
+  return page.take();
+}
+
 std::string finding_to_text(const Finding& finding, bool colour) {
   Page page(colour);
   const std::string_view style = finding.severity == Severity::error     ? kRed

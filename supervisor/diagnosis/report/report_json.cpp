@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "supervisor/base/json.h"
 #include "supervisor/base/secrets.h"
 #include "supervisor/diagnosis/report/report.h"
@@ -7,15 +9,14 @@
 namespace ddprun {
 
 // These names are the keys of saved reports, so none may change.
-BOOST_DESCRIBE_ENUM(Outcome, succeeded, failed, refused, interrupted)
-BOOST_DESCRIBE_ENUM(Fault, unknown, program, hardware)
 BOOST_DESCRIBE_ENUM(Confidence, unknown, likely, confirmed)
 BOOST_DESCRIBE_STRUCT(Verdict, (),
                       (id, confidence, rank, ranks, host, summary, evidence, ruled_out, notes,
                        fixes, exit_code, fault, detail, traceback))
 BOOST_DESCRIBE_STRUCT(RankSummary, (),
                       (rank, local_rank, host, pid, exit_code, signal, stopped_by_launcher))
-BOOST_DESCRIBE_STRUCT(AttemptSummary, (), (attempt, id, rank, summary))
+BOOST_DESCRIBE_STRUCT(AttemptSummary, (),
+                      (attempt, id, rank, summary, host, started_at, ended_at, root_cause))
 BOOST_DESCRIBE_STRUCT(Report, (), (outcome, exit_code, root_cause, findings, ranks, attempts))
 
 namespace {
@@ -26,14 +27,42 @@ ParsedReport damaged_report(const std::string& why) {
   return {std::nullopt, "the report is damaged: " + why};
 }
 
+codec::Json as_json(const Report& report) {
+  codec::Json json = {{"schema", kReportSchema}};
+  json.update(codec::write(report));
+  if (report.run) json.update(codec::write(*report.run));
+  if (report.root_cause && report.root_cause->host.empty())
+    json["root_cause"]["host"] = kUnknownHost;
+  return json;
+}
+
 }  // namespace
 
 std::string report_to_json(const Report& report) {
-  codec::Json json = {{"schema", kReportSchema}};
-  json.update(codec::write(report));
-  if (report.root_cause && report.root_cause->host.empty())
-    json["root_cause"]["host"] = kUnknownHost;
-  return mask_secrets(codec::dump(json, 2)) + "\n";
+  return mask_secrets(codec::dump(as_json(report), 2)) + "\n";
+}
+
+std::string report_to_json_line(Report report, size_t max_bytes) {
+  auto& attempts = report.attempts;
+  while (true) {
+    std::string line = mask_secrets(codec::dump(as_json(report), -1)) + "\n";
+    if (line.size() <= max_bytes) return line;
+    const auto with_verdict = std::ranges::find_if(
+        attempts, [](const auto& each) { return each.root_cause.has_value(); });
+    if (!report.ranks.empty()) {
+      report.ranks.clear();
+    } else if (with_verdict != attempts.end()) {
+      with_verdict->root_cause.reset();
+    } else if (!attempts.empty()) {
+      attempts.erase(attempts.begin(), attempts.end() - std::ssize(attempts) / 2);
+    } else {
+      return line;
+    }
+  }
+}
+
+std::string attempt_to_json(const AttemptSummary& attempt) {
+  return codec::dump(codec::write(attempt), -1);
 }
 
 ParsedReport report_from_json(std::string_view text) {
@@ -60,6 +89,7 @@ ParsedReport report_from_json(std::string_view text) {
     }
     Report report;
     codec::read(json, report, "");
+    if (json.contains("started_at")) codec::read(json, report.run.emplace(), "");
     if (report.root_cause && report.root_cause->id.empty()) throw codec::BadField("root_cause.id");
     return {std::move(report), ""};
   } catch (const codec::BadField& field) {

@@ -76,6 +76,36 @@ TEST_F(JobTranscript, AFailureIsCheckedAgainAndRestarted) {
   EXPECT_EQ(decided(Next::end), "verdict:nonzero-exit exit:3");
 }
 
+TEST_F(JobTranscript, TheSameFailureEndsTheJobWhenAskedTo) {
+  spec.stop_on_repeat = 2;
+  run_ranks();
+  feed(ranks_ended(1, kRaised));
+  EXPECT_EQ(judge(), "decide");
+  decided(Next::restart);
+  feed(P::Checked{PreflightResult{}});
+  start(1);
+  feed(ranks_ended(1, kRaised));
+  EXPECT_EQ(judge(), "decide:final");
+}
+
+TEST_F(JobTranscript, TimeLostIsThatOfFailedAttemptsAndTheGapsAfterThem) {
+  run_ranks();
+  wait(100s);
+  feed(ranks_ended(3));
+  judge();
+  decided(Next::restart);
+  wait(20s);
+  feed(P::Checked{PreflightResult{}});
+  start(1);
+  wait(3600s);
+  feed(ranks_ended(0));
+  judge();
+  decided(Next::end);
+  EXPECT_EQ(report.run->lost_seconds, 120);
+  EXPECT_EQ(report.attempts.at(0).ended_at, "1970-01-01T00:01:40.000+00:00");
+  EXPECT_EQ(report.run->ended_at, "1970-01-01T01:02:00.000+00:00");
+}
+
 TEST_F(JobTranscript, TheJudgeBlamesAnotherNodesRank) {
   spec = spec_for(2);
   run_ranks();
