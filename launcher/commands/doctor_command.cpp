@@ -1,5 +1,6 @@
 // `ddprun doctor`: the facts and the findings, as text or JSON.
 #include "launcher/commands/commands.h"
+#include "launcher/job/site_rules.h"
 #include "launcher/preflight/checks/checks.h"
 #include "launcher/preflight/preflight.h"
 #include "launcher/preflight/probes/host_probe.h"
@@ -239,6 +240,8 @@ int doctor_command(const DoctorRequest& request) {
 
   Report report{.findings = request.findings};
   for (Finding& finding : examine(host, job, say_on_stderr))
+    report.findings.push_back(std::move(finding));
+  for (Finding& finding : check_site_rules(read_site_rules(job.environment)))
     report.findings.push_back(std::move(finding));
   std::ranges::stable_sort(report.findings, std::greater(), &Finding::severity);
   const Severity fails_at = job.strict ? Severity::warning : Severity::error;

@@ -4,10 +4,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 
 #include "launcher/commands/commands.h"
 #include "launcher/commands/log_files.h"
+#include "launcher/commands/log_input.h"
+#include "launcher/job/site_rules.h"
 #include "launcher/record/run_history.h"
 #include "supervisor/base/strings.h"
 #include "supervisor/base/text.h"
@@ -36,8 +37,6 @@ Names the root cause in the saved output of a job, whichever launcher ran it.
 
 Exits 0 once it has given an answer, 1 if it cannot read its input, and 2 for bad usage.
 )";
-
-constexpr size_t kReadBytes = 64 << 10;
 
 struct ExplainRequest {
   std::vector<std::string> inputs;
@@ -95,7 +94,8 @@ std::string_view without_markdown(std::string_view text) {
 
 /// Whether the text is meant to be a saved report, whole or not.
 bool looks_like_report(std::string_view text) {
-  const std::string_view start = trim(text).substr(0, kReadBytes);
+  constexpr size_t kSearchedForKeys = 64 << 10;
+  const std::string_view start = trim(text).substr(0, kSearchedForKeys);
   // A log of JSON lines has many objects, each starting a line.
   if (!start.starts_with('{') || contains(start, "\n{\"")) return false;
   return trim(start.substr(1)).starts_with("\"schema\"") ||
@@ -106,41 +106,35 @@ std::string name_of(const LogFile& file) {
   return file.path == "-" ? "standard input" : printable(file.path);
 }
 
-struct Input {
-  std::string report;  // its text, if it is a saved report
-  bool is_binary = false;
-};
-
-/// Feeds the file to the reader.
-Result<Input> read_log_file(const LogFile& file, LogReader& reader) {
+/// Feeds the file to the reader. Gives its text if it is a saved report.
+Result<std::string> read_log_file(const LogFile& file, LogReader& reader,
+                                  const Environment& environment) {
   constexpr size_t kLongestLead = 256;  // of text before a pasted report
   constexpr size_t kMaxReportBytes = 8 << 20;
-  const std::string name = name_of(file);
   const os::Fd opened(file.path == "-" ? ::dup(STDIN_FILENO)
                                        : ::open(file.path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!opened) return os::errno_error("cannot open " + name);
+  if (!opened) return os::errno_error("cannot open " + name_of(file));
 
   TextDecoder decoder;
   std::string kept;  // for as long as it may turn out to be a report
-  std::string buffer(kReadBytes, '\0');
   reader.begin_file(file.local_rank);
-  for (ssize_t count = 1; count != 0;) {
-    count = TEMP_FAILURE_RETRY(::read(opened.get(), buffer.data(), buffer.size()));
-    if (count < 0) return os::errno_error("cannot read " + name);
-    const Result<std::string> text = decoder.decode(std::string_view(buffer.data(), count));
-    if (!text) return Error{fmt::format("cannot read {}: {}", name, text.error().message)};
-    reader.feed(*text);
-    if (kept.size() <= kLongestLead ||
-        (kept.size() <= kMaxReportBytes && kept.find('{') <= kLongestLead))
-      kept += *text;
-  }
+  const auto error =
+      read_unpacked(opened.get(), environment, [&](std::string_view bytes) -> std::optional<Error> {
+        const Result<std::string> text = decoder.decode(bytes);
+        if (!text) return text.error();
+        reader.feed(*text);
+        if (kept.size() <= kLongestLead ||
+            (kept.size() <= kMaxReportBytes && kept.find('{') <= kLongestLead))
+          kept += *text;
+        return std::nullopt;
+      });
   reader.end_file();
+  if (error) return Error{fmt::format("cannot read {}: {}", name_of(file), error->message)};
   const std::string_view json = without_markdown(kept);
-  if (kept.find('{') > kLongestLead || !looks_like_report(json))
-    return Input{.is_binary = decoder.looks_binary()};
+  if (kept.find('{') > kLongestLead || !looks_like_report(json)) return std::string();
   if (kept.size() > kMaxReportBytes)
-    return Error{name + " is a report of over " + format_bytes(kMaxReportBytes)};
-  return Input{.report = std::string(json)};
+    return Error{name_of(file) + " is a report of over " + format_bytes(kMaxReportBytes)};
+  return std::string(json);
 }
 
 int show_saved_report(const LogFile& file, const std::string& json, bool as_json, bool colour) {
@@ -166,32 +160,41 @@ int show_saved_report(const LogFile& file, const std::string& json, bool as_json
                   report.exit_code));
 }
 
-std::string why_no_cause(uint64_t lines, bool saw_binary) {
-  if (lines == 0) return "The log is empty.";
-  if (saw_binary) {
-    return "No failure found: this is binary data, not a log. If it is compressed, pipe it in: "
-           "zcat FILE | ddprun explain -";
+const Catalogue& catalogue_of(const Rules& rules) {
+  for (const std::string& problem : rules.problems)
+    explain_failure(printable("left out " + problem), 0);
+  return rules.catalogue;
+}
+
+int explain_files(const LogFiles& logs, const Environment& environment, bool as_json, bool colour) {
+  const Rules rules = read_site_rules(environment);
+  LogReader reader(catalogue_of(rules));
+  std::vector<std::string> unread = logs.unread;
+  for (const LogFile& file : logs.files) {
+    const Result<std::string> saved = read_log_file(file, reader, environment);
+    if (!saved) unread.push_back(saved.error().message);
+    if (!saved || saved->empty()) continue;
+    // It saw more than the logs beside it can show.
+    if (logs.files.size() > 1)
+      explain_failure("showing the saved report " + printable(file.path), 0);
+    return show_saved_report(file, *saved, as_json, colour);
   }
-  return fmt::format(
+  for (const std::string& problem : unread) explain_failure(problem, 0);
+  const uint64_t lines = reader.lines_read();
+  Report report = make_report(std::move(reader).finish(), rules.catalogue);
+  if (!unread.empty()) {
+    if (!report.root_cause) return 1;
+    // The real cause may be in what was not read.
+    report.root_cause->confidence = std::min(report.root_cause->confidence, Confidence::likely);
+    report.root_cause->fault = Fault::unknown;
+    report.root_cause->notes.insert(report.root_cause->notes.begin(),
+                                    "not all was read: " + unread[0]);
+  }
+  if (lines == 0) return explain_failure("the log is empty", 1);
+  const std::string no_cause = fmt::format(
       "No failure found in {}. If the job failed or hung, give its stderr and the other nodes' "
       "logs too.",
       counted(lines, "line"));
-}
-
-int explain_files(const std::vector<LogFile>& files, bool as_json, bool colour) {
-  LogReader reader(built_in_catalogue());
-  bool saw_binary = false;
-  for (const LogFile& file : files) {
-    const Result<Input> input = read_log_file(file, reader);
-    if (!input) return explain_failure(input.error().message, 1);
-    saw_binary |= input->is_binary;
-    if (input->report.empty()) continue;
-    // It saw more than the logs beside it can show.
-    if (files.size() > 1) explain_failure("showing the saved report " + printable(file.path), 0);
-    return show_saved_report(file, input->report, as_json, colour);
-  }
-  const std::string no_cause = why_no_cause(reader.lines_read(), saw_binary);
-  Report report = make_report(std::move(reader).finish(), built_in_catalogue());
   if (!as_json)
     return print_answer(report.root_cause ? report_to_text(report, colour) : no_cause + "\n");
   if (!report.root_cause)
@@ -212,11 +215,11 @@ int explain_past_run(size_t number, const Environment& environment, bool as_json
               : explain_failure(printable(json.error().message), 1);
 }
 
-int explain_cause_id(const std::string& id, bool as_json) {
-  if (const Cause* cause = built_in_catalogue().find(id))
+int explain_cause_id(const std::string& id, const Catalogue& catalogue, bool as_json) {
+  if (const Cause* cause = catalogue.find(id))
     return print_answer(as_json ? cause_to_json(*cause) : describe_cause(*cause));
   std::vector<std::string_view> similar;  // those that share a word with it
-  for (const Cause* cause : built_in_catalogue().causes()) {
+  for (const Cause* cause : catalogue.causes()) {
     const auto words = split(cause->id, '-');
     if (std::ranges::find_first_of(words, split(id, '-')) != words.end())
       similar.push_back(cause->id);
@@ -240,11 +243,11 @@ int explain_command(const std::vector<std::string>& arguments, const Environment
   const std::string& first = request->inputs[0];
   if (request->inputs.size() == 1 && first != "-" &&
       first.find_first_of("./") == std::string::npos && !os::exists(first)) {
-    return explain_cause_id(first, request->json);
+    return explain_cause_id(first, catalogue_of(read_site_rules(environment)), request->json);
   }
-  const Result<std::vector<LogFile>> files = find_log_files(request->inputs);
+  const Result<LogFiles> files = find_log_files(request->inputs);
   if (!files) return explain_failure(files.error().message, 1);
-  return explain_files(*files, request->json, colour);
+  return explain_files(*files, environment, request->json, colour);
 }
 
 }  // namespace ddprun

@@ -1,10 +1,13 @@
 #include "launcher/commands/log_files.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <filesystem>
 
 #include "supervisor/base/strings.h"
 #include "supervisor/base/text.h"
+#include "supervisor/os/files.h"
 
 namespace ddprun {
 namespace {
@@ -32,6 +35,9 @@ bool is_named_like_log(const std::filesystem::path& path) {
   if (name == "ddprun-report.json" || name == "error.json") return true;
   if (name.starts_with("filtered_")) return false;  // copies of lines that the ranks' logs hold
   const std::string extension = path.extension();
+  if (extension == ".gz" || extension == ".bz2" || extension == ".xz" || extension == ".zst")
+    return is_named_like_log(path.stem());
+  if (name.starts_with('.') && extension.empty()) return false;  // such as .bashrc
   for (const std::string_view known :
        {"", ".log", ".out", ".err", ".txt", ".stdout", ".stderr", ".output"}) {
     if (extension == known) return true;
@@ -39,6 +45,12 @@ bool is_named_like_log(const std::filesystem::path& path) {
   // Rotated logs, and the job.o123 and job.e123 of PBS.
   const size_t digits = extension.starts_with(".o") || extension.starts_with(".e") ? 2 : 1;
   return to_integer<uint64_t>(std::string_view(extension).substr(digits)).has_value();
+}
+
+/// Other hidden folders, such as .logs, are searched.
+bool is_a_tools_folder(const std::string& name) {
+  return name == ".git" || name == ".hg" || name == ".svn" || name == ".venv" ||
+         name == ".ipynb_checkpoints" || (name.starts_with('.') && name.ends_with("cache"));
 }
 
 class LogFolderWalk {
@@ -52,9 +64,10 @@ class LogFolderWalk {
         return Error{"more than " + std::to_string(kMaxLogFolderEntries) + " files in " +
                      printable(folder.native()) + "; name the logs themselves"};
       }
-      if (!next->path().filename().native().starts_with('.')) entries.push_back(*next);
+      if (!is_a_tools_folder(next->path().filename())) entries.push_back(*next);
     }
-    if (error) return Error{"cannot read " + printable(folder.native()) + ": " + error.message()};
+    if (error)
+      unread.push_back("cannot read " + printable(folder.native()) + ": " + error.message());
     std::sort(entries.begin(), entries.end());
 
     std::optional<int> last_attempt;
@@ -65,15 +78,24 @@ class LogFolderWalk {
       const std::optional<int> attempt = number_in_name(entry.path(), "attempt_");
       if (entry.is_regular_file(error) && is_named_like_log(entry.path())) {
         files.push_back({entry.path(), local_rank_of_log(entry.path())});
+      } else if (!entry.exists(error) && is_named_like_log(entry.path())) {
+        unread.push_back("cannot open " + printable(entry.path().native()) +
+                         ": the link leads nowhere");
       } else if (entry.is_directory(error) && !entry.is_symlink(error) &&
-                 depth < kMaxLogFolderDepth && (!attempt || attempt == last_attempt)) {
-        if (std::optional<Error> problem = add(entry.path(), depth + 1)) return problem;
+                 (!attempt || attempt == last_attempt)) {
+        if (depth == kMaxLogFolderDepth) {
+          unread.push_back(printable(entry.path().native()) +
+                           " lies too deep to be searched; name it");
+        } else if (std::optional<Error> problem = add(entry.path(), depth + 1)) {
+          return problem;
+        }
       }
     }
     return std::nullopt;
   }
 
   std::vector<LogFile> files;
+  std::vector<std::string> unread;
   std::vector<std::filesystem::path> runs;  // the folders that hold attempts
 
  private:
@@ -88,17 +110,20 @@ std::string run_id_of(const std::filesystem::path& run) {
 
 }  // namespace
 
-Result<std::vector<LogFile>> find_log_files(const std::vector<std::string>& paths) {
-  std::vector<LogFile> files;
+Result<LogFiles> find_log_files(const std::vector<std::string>& paths) {
+  LogFiles logs;
+  std::vector<LogFile>& files = logs.files;
   for (const std::string& path : paths) {
-    std::error_code ignored;  // opening it gives the better message
+    if (path != "-" && ::access(path.c_str(), R_OK) != 0)
+      return os::errno_error("cannot open " + printable(path));
+    std::error_code ignored;
     if (path == "-" || !std::filesystem::is_directory(path, ignored)) {
       files.push_back({path, local_rank_of_log(path)});
       continue;
     }
     LogFolderWalk walk;
     if (std::optional<Error> problem = walk.add(path, 0)) return *problem;
-    if (walk.files.empty())
+    if (walk.files.empty() && walk.unread.empty())
       return Error{printable(path) + " holds no logs (*.log, *.out, *.err, *.txt)"};
     for (size_t i = 1; i < walk.runs.size(); ++i) {
       if (run_id_of(walk.runs[i]) == run_id_of(walk.runs[0]) && run_id_of(walk.runs[0]) != "none")
@@ -107,8 +132,9 @@ Result<std::vector<LogFile>> find_log_files(const std::vector<std::string>& path
                    printable(walk.runs[i].native())};
     }
     files.insert(files.end(), walk.files.begin(), walk.files.end());
+    logs.unread.insert(logs.unread.end(), walk.unread.begin(), walk.unread.end());
   }
-  return files;
+  return logs;
 }
 
 }  // namespace ddprun

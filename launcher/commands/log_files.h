@@ -14,8 +14,13 @@ struct LogFile {
   std::optional<int> local_rank;  // if its place in a launcher's log folder tells
 };
 
+struct LogFiles {
+  std::vector<LogFile> files;
+  std::vector<std::string> unread;  // why a part of a folder was not searched
+};
+
 /// A folder stands for the logs and saved reports under it, of the last attempt only. A folder
 /// that holds the logs of several runs is refused, since they are not one job.
-Result<std::vector<LogFile>> find_log_files(const std::vector<std::string>& paths);
+Result<LogFiles> find_log_files(const std::vector<std::string>& paths);
 
 }  // namespace ddprun

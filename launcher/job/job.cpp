@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "launcher/job/rendezvous_probes.h"
+#include "launcher/job/site_rules.h"
 #include "launcher/job/slurm_ending.h"
 #include "launcher/job/stalled_start.h"
 #include "launcher/ranks/log_folder.h"
@@ -19,6 +20,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
+constexpr auto kRulesDeadline = 5s;
 constexpr auto kLogFolderDeadline = 600s;
 constexpr auto kTemporaryFolderDeadline = 15s;  // the job can do without that one
 constexpr auto kStallLookDeadline = 15s;
@@ -29,7 +31,7 @@ constexpr auto kRemoveFifoDeadline = 2s;
 
 Job::Job(os::EventLoop& loop, JobProcesses& processes, JobSpec spec)
     : spec_(std::make_shared<const JobSpec>(std::move(spec))),
-      policy_(*spec_, built_in_catalogue(),
+      policy_(*spec_, catalogue_,
               {os::Clock::now(), std::chrono::system_clock::now(), os::random_name(8)}),
       policy_timer_(loop),
       console_(loop),
@@ -54,7 +56,7 @@ int Job::run(const Uplink& uplink) {
   console_.divert(uplink.print);
   final_report_.divert(uplink.report);
   final_report_.replace_stale_report(policy_.unfinished_report());
-  prepare();
+  spec_->environment.contains(kRulesVariable) ? read_rules() : prepare();
   services_.loop.run();
   std::vector<PipedStream::Unfinished> unfinished;
   if (attempt_ && exit_status_ == 0) {
@@ -63,6 +65,17 @@ int Job::run(const Uplink& uplink) {
   }
   relay_in_background(std::move(unfinished));
   return exit_status_;
+}
+
+void Job::read_rules() {
+  worker_.run(
+      kRulesDeadline, [spec = spec_] { return read_site_rules(spec->environment); },
+      [this](std::optional<Rules> rules) {
+        if (!rules) rules = Rules{.problems = {"all of DDPRUN_RULES: its folder does not answer"}};
+        for (const std::string& problem : rules->problems) apply(Remark{"left out " + problem});
+        catalogue_ = std::move(rules->catalogue);
+        prepare();
+      });
 }
 
 void Job::prepare() {

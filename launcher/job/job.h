@@ -33,6 +33,7 @@ class Job {
   int run(const Uplink& uplink);
 
  private:
+  void read_rules();
   void prepare();
   void on_prepared(Workspace workspace);
   void on_signal(const os::ReceivedSignal& signal);
@@ -63,7 +64,8 @@ class Job {
   rdzv::Session& session();
   std::function<void(const std::string&)> remarks();
 
-  std::shared_ptr<const JobSpec> spec_;  // workers share it, and may outlive us
+  std::shared_ptr<const JobSpec> spec_;         // workers share it, and may outlive us
+  Catalogue catalogue_ = built_in_catalogue();  // with the site's rules, once they are read
   JobPolicy policy_;
   std::deque<JobPolicy::Event> events_;
   os::Timer policy_timer_;

@@ -143,7 +143,12 @@ void JobPolicy::on(const rdzv::Refused& notice) {
   end(report, is_ours);
 }
 
-void JobPolicy::on(const rdzv::Say& notice) { announce(Remark{describe(notice)}); }
+void JobPolicy::on(const rdzv::Say& notice) {
+  announce(Remark{describe(notice)});
+  // The rank sees only a lost connection. It may be any node's, so the finding has no host.
+  if (notice.note.topic == rdzv::Topic::store_disconnected && phase_ == Phase::running)
+    round_.findings.push_back({cause_id::kStoreLimit, Severity::warning, describe(notice)});
+}
 
 // While the ranks run.
 

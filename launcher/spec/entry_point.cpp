@@ -127,9 +127,28 @@ Entry kind_of_entry(const CommandLine& line) {
   return line.is_on(Flag::module) ? Entry::module : Entry::script;
 }
 
+/// A #! line that the kernel is certain to misread, as editors on Windows save it.
+std::optional<Finding> check_first_line(const std::string& program) {
+  constexpr size_t kKernelReads = 256;
+  const std::string start = os::read_file(program, kKernelReads).value_or("");
+  const std::string_view line = split(start, '\n')[0];
+  const bool has_mark = line.starts_with("\xef\xbb\xbf#!");
+  // Some interpreters, and `env -S`, do not mind a carriage return after their options.
+  const bool has_cr = line.starts_with("#!") && line.ends_with('\r') && !contains(line, " -");
+  if (!has_mark && !has_cr) return std::nullopt;
+  return Finding{.id = has_mark ? cause_id::kLaunchFailed : cause_id::kCarriageReturn,
+                 .severity = Severity::error,
+                 .summary = fmt::format(
+                     "the #! line of {} {}", printable(program),
+                     has_mark ? "starts with a byte-order mark" : "ends in a carriage return"),
+                 .fixes = {"it was saved on Windows; convert it with dos2unix"}};
+}
+
 void look_for_target(EntryPoint& entry, const Environment& environment) {
   if (entry.kind == Entry::program) {
     entry.program = os::find_program(entry.target, environment).value_or("");
+    if (auto finding = check_first_line(entry.program))
+      entry.findings.push_back(std::move(*finding));
   }
   const bool named_badly = entry.kind == Entry::module && entry.target.ends_with('\r');
   if (named_badly || (entry.kind == Entry::program && entry.program.empty()) ||

@@ -108,8 +108,7 @@ size_t PipedStream::read_once() {
   const std::string_view text(buffer, count);
   if (terminal_) terminal_->on_output();
   last_output_ = os::Clock::now();
-  tail_ += text;
-  if (tail_.size() > 2 * kTailBytes) tail_.erase(0, tail_.size() - kTailBytes);
+  tail_.append(text);
   if (observer_) observer_(text);
   if (console_ != nullptr) forward(text);
   return count;
@@ -152,8 +151,7 @@ void PipedStream::follow_window_size() {
 
 Tail PipedStream::tail() const {
   if (!last_output_) return {};
-  return {tail_.substr(tail_.size() - std::min(tail_.size(), kTailBytes)),
-          std::chrono::duration<double>(os::Clock::now() - *last_output_).count()};
+  return {tail_.text(), std::chrono::duration<double>(os::Clock::now() - *last_output_).count()};
 }
 
 std::optional<PipedStream::Unfinished> PipedStream::release() {

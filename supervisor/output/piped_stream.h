@@ -50,7 +50,7 @@ class PipedStream {
   std::optional<TerminalLink> terminal_;
   os::Timer partial_line_timer_;
   std::string partial_line_;
-  std::string tail_;
+  TailBuffer tail_;
   std::optional<os::Clock::time_point> last_output_;
 };
 

@@ -5,10 +5,28 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 
 namespace ddprun {
 
 inline constexpr size_t kTailBytes = 64 << 10;
+
+/// The last kTailBytes of a stream. If an exception's message is so long that its traceback has
+/// left them, the start of that traceback takes the place of their first quarter.
+class TailBuffer {
+ public:
+  static constexpr size_t kLongestException = 1 << 20;
+
+  void append(std::string_view text);
+  std::string text() const;
+
+ private:
+  void keep_only_the_end();
+
+  std::string end_;
+  std::string traceback_;
+  size_t dropped_since_traceback_ = 0;
+};
 
 struct Tail {
   std::string text;

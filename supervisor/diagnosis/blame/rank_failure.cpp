@@ -136,7 +136,8 @@ const Clue* best_clue(const RankOutcome& rank, const OutputClues& output,
         });
   }
   const auto best = std::ranges::min_element(counted, [](const Clue* a, const Clue* b) {
-    return std::tuple(precedence_of(*b), a->unproven, a->first_line) < std::tuple(precedence_of(*a), b->unproven, b->first_line);
+    return std::tuple(precedence_of(*b), a->unproven, a->first_line) <
+           std::tuple(precedence_of(*a), b->unproven, b->first_line);
   });
   return best == counted.end() ? nullptr : *best;
 }
@@ -150,7 +151,8 @@ PeerError peer_error_in(const Clue& clue) {
 }
 
 bool is_direct_evidence(const Clue& clue, const RankOutcome& rank, bool live) {
-  if (clue.unproven) return false;
+  // Much training after an error in a log may be a later run's.
+  if (clue.unproven || (!live && clue.from_top && clue.progress_after >= kManySteps)) return false;
   if (clue.kind == ClueKind::scheduler || clue.has(kIrrecoverable)) return true;
   if (clue.kind == ClueKind::stop) return clue.signal != 0 && clue.child == Child::none;
   if (clue.handling != Handling::fatal || clue.reraised || !clue.has(kCanConfirm)) return false;

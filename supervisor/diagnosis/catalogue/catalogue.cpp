@@ -44,7 +44,12 @@ std::string problem_with(const Cause& cause, const Catalogue& catalogue) {
 Result<Catalogue> Catalogue::load(std::vector<CauseGroup> groups) {
   Catalogue catalogue;
   catalogue.groups_ = std::move(groups);
+  constexpr size_t kMostPhrases = 10'000;
+  size_t phrases = 0;
   for (const Cause* cause : catalogue.causes()) {
+    phrases += cause->patterns.size();
+    if (phrases > kMostPhrases)
+      return Error{fmt::format("there are over {} phrases", kMostPhrases)};
     if (const std::string problem = problem_with(*cause, catalogue); !problem.empty())
       return Error{fmt::format("cause {}: {}", cause->id, problem)};
   }

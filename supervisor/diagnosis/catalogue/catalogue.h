@@ -1,6 +1,8 @@
 // Every cause that a report can name: how it is recognised, what it means and what to do.
 #pragma once
 
+#include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -65,12 +67,14 @@ struct Cause {
 struct CauseGroup {
   std::string_view title;
   std::vector<Cause> causes;
+  std::set<std::shared_ptr<const void>> owners;  // of text that is not in the program
 };
 
 /// Clues and diagnoses point into it, so it must outlive them.
 class Catalogue {
  public:
-  /// Refuses a repeated id, a reference to a missing one, and a phrase that could never match.
+  /// Refuses a repeated id, a reference to a missing one, a phrase that could never match, and too
+  /// many phrases.
   static Result<Catalogue> load(std::vector<CauseGroup> groups);
 
   const std::vector<CauseGroup>& groups() const { return groups_; }

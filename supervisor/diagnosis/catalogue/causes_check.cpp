@@ -86,8 +86,8 @@ CauseGroup check_causes() {
        .fixes = {{"run every node from the same image or environment"}}},
 
       {.id = kCarriageReturn,
-       .explanation =
-           "An argument ends in a carriage return, as it does in a shell script saved on Windows.",
+       .explanation = "An argument or a #! line ends in a carriage return, as it does in a shell "
+                      "script saved on Windows.",
        .fixes = {{"convert the shell script's line endings, for example with dos2unix"}}},
 
       {.id = kSuspectArgument,
@@ -105,6 +105,11 @@ CauseGroup check_causes() {
            "srun started several launchers on one node, and each numbers its local ranks from 0.",
        .fixes = {{"leave --nproc-per-node out, or use srun --ntasks-per-node=1"}},
        .warns_of = "duplicate-gpu"},
+
+      {.id = kBadRules,
+       .explanation = "A file that DDPRUN_RULES names cannot be used, or a rule's sample or near "
+                      "miss does not do what it should.",
+       .fixes = {{"correct the file at that line; a job runs without it meanwhile"}}},
 
       {.id = kNoFailureFound,
        .explanation = "`ddprun explain` found no sign of a failure in what it was given.",

@@ -227,6 +227,15 @@ CauseGroup peer_causes() {
              .fixes = {{"the segment is absent, not too large: let the ranks of one machine share "
                         "one /dev/shm, or set NCCL_CUMEM_HOST_ENABLE=0"}}}}},
 
+      {.id = kStoreLimit,
+       .headline = "sent the store more than it takes",
+       .explanation = "The launcher's store disconnects a client that exceeds its limit on a key, "
+                      "a request or its total size. The rank sees only a lost connection.",
+       .alternative = "the client that was disconnected may not have been this rank",
+       .fixes = {{"send large data through a collective or a file, or set "
+                  "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1 to use PyTorch's own store"}},
+       .leads_to = {kPeerLost}},
+
       {.id = kNodeLost,
        .headline = "lost a node",
        .explanation = "A node's launcher closed its connection or stopped answering. The machine "

@@ -65,7 +65,12 @@ void append_launch(Launch& earlier, Launch later, const Catalogue& catalogue,
         const RankOutcome& rank = entry.second;
         return rank.rank && rank.local_rank && *rank.rank - *rank.local_rank != *first_rank;
       });
-  if (!is_other_node && failed_by_itself(later, catalogue)) {
+  const bool is_same_node = first_rank && first_rank == first_rank_of_only_node(earlier) &&
+                            std::ranges::any_of(earlier.listed, [&](const auto& entry) {
+                              return !entry.second.host.empty() &&
+                                     entry.second.host == later.listed.rbegin()->second.host;
+                            });
+  if (is_same_node || (!is_other_node && failed_by_itself(later, catalogue))) {
     earlier = std::move(later);
     earlier.replaces_earlier = true;
     return;

@@ -14,7 +14,8 @@ namespace ddprun {
 
 struct Launch {
   /// Further ranks are read as one, and further entries of a launcher's summary are dropped.
-  static constexpr size_t kMaxSources = 1024;
+  static constexpr size_t kMaxSources = 20'000;
+  static constexpr size_t kFullSources = 256;  // further ones keep fewer clues and less text
   static constexpr size_t kMaxListedRanks = 16384;
 
   std::map<Source, OutputClues> outputs;

@@ -38,7 +38,8 @@ bool is_ordinary_line(const ScannedLine& line, const PhraseIndex& index) {
 
 bool reports_death(const Clue& clue) {
   return clue.handling != Handling::handled && clue.progress_after == 0 &&
-         (clue.signal != 0 || clue.exit_code != 0 || clue.exception == ExceptionKind::wrapper);
+         (clue.signal != 0 || clue.exit_code != 0 || clue.exception == ExceptionKind::wrapper ||
+          (clue.kind == ClueKind::lost_peer && clue.from_top));
 }
 
 /// Ranks that outlive Ctrl-C go on to time out, waiting for those that did not.
@@ -63,14 +64,16 @@ LogReader::LogReader(const Catalogue& catalogue) : index_(catalogue), scanner_(i
 
 void LogReader::begin_file(std::optional<int> local_rank) {
   lines_.emplace([this](std::string_view text, bool continued) { read_line(text, continued); });
+  unwrapper_.emplace([this](std::string_view text) { lines_->feed(text); });
   scanner_ = PhraseScanner(index_.phrases);
   file_source_ = local_rank ? Source{Source::Kind::local_rank, *local_rank} : Source();
   reported_at_.reset();
 }
 
-void LogReader::feed(std::string_view text) { lines_->feed(text); }
+void LogReader::feed(std::string_view text) { unwrapper_->feed(text); }
 
 void LogReader::end_file() {
+  unwrapper_->finish();
   lines_->finish();
   end_launch();
   merge_launch(job_, std::exchange(earlier_launches_, {}));
@@ -112,10 +115,15 @@ void LogReader::read_log_line(LogLine log_line) {
   const ScannedLine line = scan_line(scanner_, log_line);
   Source source = log_line.source.kind == Source::Kind::unknown ? file_source_ : log_line.source;
   // Before 2.2, PyTorch's watchdog had no prefix but its own.
-  if (source.kind == Source::Kind::unknown && !line.hits.empty() &&
-      contains(line.own_text(), "] Watchdog caught")) {
+  if ((source.kind == Source::Kind::unknown || source.kind == Source::Kind::task) &&
+      !line.hits.empty() && contains(line.own_text(), "] Watchdog caught")) {
     if (const auto rank = scan::number_after(line.own_text(), "[Rank "))
       source = {Source::Kind::rank, *rank};
+  }
+  if (log_line.task) {
+    saw_later_task_ |= log_line.task > 0;
+    labels_differ_from_ranks_ |=
+        source.kind == Source::Kind::rank && source.number != log_line.task;
   }
   last_source_ = source;
   for (const PhraseHit& hit : line.hits) read_launcher_marker(line, hit);
@@ -124,7 +132,10 @@ void LogReader::read_log_line(LogLine log_line) {
                                      is_ordinary_line(line, index_))) {
     source = Source();
   }
-  readers_.try_emplace(source, index_, OutputReader::Options{.is_shared = true})
+  const bool is_brief =
+      source != Source() && readers_.size() + job_.outputs.size() >= Launch::kFullSources;
+  readers_
+      .try_emplace(source, index_, OutputReader::Options{.is_shared = true, .is_brief = is_brief})
       .first->second.read(line, now_);
 }
 
@@ -152,6 +163,8 @@ void LogReader::read_launcher_marker(const ScannedLine& line, const PhraseHit& h
       term.marker == Marker::traceback || term.marker == Marker::failed_rank;
   if (restarted_at_line_ && shows_new_attempt) {
     launch_.listed.clear();
+    node_closed_at_.clear();
+    closed_at_.reset();
     printed_ = {};
     launch_.shows_death = false;
     for (auto& [source, reader] : readers_) reader.forget_before(*restarted_at_line_);
@@ -159,6 +172,7 @@ void LogReader::read_launcher_marker(const ScannedLine& line, const PhraseHit& h
   }
   switch (term.marker) {
     case Marker::failed_rank:
+      closed_before_ = closed_at_;
       summary_entry_ = {};
       if (RankOutcome* rank = listed_rank(third)) {
         first_failed_pid_ = third;
@@ -175,6 +189,7 @@ void LogReader::read_launcher_marker(const ScannedLine& line, const PhraseHit& h
       summary_entry_.local_rank = std::abs(second);
       break;
     case Marker::summary_status:
+      note_summary_entry(second);
       if (RankOutcome* rank = listed_rank(second)) {
         summary_entry_.pid = second;
         rank->rank = std::exchange(summary_entry_.rank, std::nullopt);
@@ -192,8 +207,14 @@ void LogReader::read_launcher_marker(const ScannedLine& line, const PhraseHit& h
       [[fallthrough]];
     case Marker::named_rank:
       launch_.shows_death = true;
+      if (mpirun_has_ended_) closed_at_ = now_;
       if (launch_.named_ranks.size() < Launch::kMaxListedRanks)
         launch_.named_ranks.insert(std::abs(hit.numbers[hit.count - 1]));
+      break;
+    case Marker::job_ended:
+      if (std::exchange(mpirun_has_ended_, true) && closed_at_)
+        forget_run_before(closed_at_->line + 1);
+      closed_at_ = now_;
       break;
     case Marker::stopping_rank:
       log_.shows_launcher = true;
@@ -210,6 +231,7 @@ void LogReader::read_launcher_marker(const ScannedLine& line, const PhraseHit& h
       if (!stopped_at_) stopped_at_ = now_;
       break;
     case Marker::progress:
+      launch_.is_outlived |= closed_at_ && now_.progress >= closed_at_->progress + kStepsOfANewRun;
       // A requeued job appends to its log.
       if (reported_at_ && now_.progress >= reported_at_->progress + kStepsOfANewRun) {
         reported_at_.reset();
@@ -247,6 +269,66 @@ void LogReader::read_launcher_marker(const ScannedLine& line, const PhraseHit& h
   }
 }
 
+void LogReader::note_summary_entry(int pid) {
+  const RankOutcome& entry = summary_entry_;
+  if (entry.rank && entry.local_rank && !entry.host.empty() &&
+      node_closed_at_.size() < Launch::kMaxListedRanks) {
+    const std::pair node(entry.host, *entry.rank - *entry.local_rank);
+    const auto earlier = node_closed_at_.find(node);
+    // The same summary can be in a log twice. In a container, two runs can have the same pids.
+    if (earlier != node_closed_at_.end() && closed_before_ &&
+        earlier->second <= closed_before_->line &&
+        (!launch_.listed.contains({pid, entry.host}) || now_.progress > closed_before_->progress)) {
+      forget_run_before(closed_before_->line + 1);
+      node_closed_at_.clear();
+    }
+    node_closed_at_[node] = now_.line;
+  }
+  closed_at_ = now_;
+}
+
+void LogReader::forget_run_before(uint64_t line) {
+  for (auto& [source, reader] : readers_) reader.forget_before(line);
+  std::erase_if(launch_.listed, [](const auto& entry) { return !entry.second.host.empty(); });
+  launch_.named_ranks.clear();
+  launch_.replaces_earlier = true;
+  launch_.is_outlived = false;
+  if (torn_down_at_line_ <= line) torn_down_at_line_.reset();
+  if (stopped_at_ && stopped_at_->line <= line) {
+    stopped_at_.reset();
+    stopped_by_scheduler_ = false;
+  }
+}
+
+/// Two more signs of a later run: an error of a program's own after ddprun's report, and training
+/// up to a stop after an error that ended a program before its first step.
+void LogReader::forget_runs_that_nothing_closed() {
+  uint64_t ended_at = 0;
+  for (const auto& [source, output] : launch_.outputs) {
+    for (const Clue& clue : output.clues) {
+      if (!clue.is_own_uncaught_error()) continue;
+      if (reported_at_ && clue.last_seen.line > reported_at_->line) {
+        ended_at = std::max(ended_at, reported_at_->line);
+        printed_ = {};
+      } else if (stopped_at_ && source.kind != Source::Kind::rank && launch_.listed.empty() &&
+                 !saw_exit_status_ && clue.last_seen.progress == launched_at_.progress &&
+                 stopped_at_->progress > launched_at_.progress) {
+        ended_at = std::max(ended_at, clue.last_seen.line);
+      }
+    }
+  }
+  if (ended_at == 0) return;
+  launch_.replaces_earlier = true;
+  for (auto& [source, output] : launch_.outputs)
+    std::erase_if(output.clues, [&](const Clue& clue) { return clue.last_seen.line <= ended_at; });
+}
+
+/// A task of srun is a rank only if nothing inside it starts ranks. One task alone may well do so.
+bool LogReader::are_tasks_ranks() const {
+  return !log_.shows_launcher && !log_.counts_per_node && !labels_differ_from_ranks_ &&
+         saw_later_task_;
+}
+
 bool LogReader::follows_from_stop(const Clue& clue, bool some_rank_exited) const {
   if (torn_down_at_line_ && clue.first_line > *torn_down_at_line_ &&
       (clue.kind == ClueKind::stop || clue.cause->id == cause_id::kUnexplainedSigkill ||
@@ -282,6 +364,7 @@ void LogReader::end_launch() {
     launch_.shows_death |= std::any_of(output.clues.begin(), output.clues.end(), reports_death);
     launch_.outputs[source] = std::move(output);
   }
+  forget_runs_that_nothing_closed();
   drop_timeouts_after_interrupt(launch_);
   append_launch(earlier_launches_, std::exchange(launch_, {}), index_.catalogue,
                 {.other_lines = now_.other_lines - launched_at_.other_lines,
@@ -292,6 +375,9 @@ void LogReader::end_launch() {
   saw_exit_status_ = stopped_by_scheduler_ = in_summary_traceback_ = false;
   torn_down_at_line_.reset();
   restarted_at_line_.reset();
+  closed_at_ = closed_before_ = std::nullopt;
+  node_closed_at_.clear();
+  mpirun_has_ended_ = false;
 }
 
 /// Matches the sources of output with the ranks that the launchers listed.
@@ -331,9 +417,8 @@ Evidence LogReader::finish() && {
 
   std::map<size_t, OutputClues> by_place;
   for (auto& [source, output] : job_.outputs) {
-    // A task of srun is a rank only if no launcher runs inside it.
     std::optional<int> number;
-    if (source.kind == Kind::rank || (source.kind == Kind::task && !log_.shows_launcher))
+    if (source.kind == Kind::rank || (source.kind == Kind::task && are_tasks_ranks()))
       number = source.number;
     if (source.kind == Kind::local_rank && first_rank && source.number <= INT_MAX - *first_rank)
       number = *first_rank + source.number;

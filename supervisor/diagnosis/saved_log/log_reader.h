@@ -8,6 +8,7 @@
 
 #include "supervisor/diagnosis/saved_log/launch.h"
 #include "supervisor/diagnosis/saved_log/printed_report.h"
+#include "supervisor/diagnosis/saved_log/unwrapper.h"
 #include "supervisor/diagnosis/scan/lines.h"
 #include "supervisor/diagnosis/scan/output_reader.h"
 
@@ -37,10 +38,15 @@ class LogReader {
   void read_launcher_marker(const ScannedLine& line, const PhraseHit& hit);
   RankOutcome* listed_rank(int pid);
   void end_launch();
+  void note_summary_entry(int pid);
+  void forget_run_before(uint64_t line);
+  void forget_runs_that_nothing_closed();
+  bool are_tasks_ranks() const;
 
   const PhraseIndex index_;
 
   // Of the file being read.
+  std::optional<Unwrapper> unwrapper_;
   std::optional<LineSplitter> lines_;
   PhraseScanner scanner_;
   Source file_source_;
@@ -58,6 +64,11 @@ class LogReader {
   std::optional<uint64_t> torn_down_at_line_;
   RankOutcome summary_entry_;  // the one being read
   bool in_summary_traceback_ = false;
+  // With no banner, a new run shows only when a launcher that had ended ends again.
+  std::optional<Position> closed_at_;      // the last line of a launcher's closing report
+  std::optional<Position> closed_before_;  // likewise, of the report before the one being read
+  std::map<std::pair<std::string, int>, uint64_t> node_closed_at_;  // by host and first rank
+  bool mpirun_has_ended_ = false;
   /// Where the launcher announced a restart, until the new attempt shows and the old is dropped.
   std::optional<uint64_t> restarted_at_line_;
 
@@ -68,6 +79,8 @@ class LogReader {
   std::set<int> stopped_pids_;
   std::optional<int> first_failed_pid_;
   Evidence::SavedLog log_;
+  bool saw_later_task_ = false;  // than task 0, in the labels of srun
+  bool labels_differ_from_ranks_ = false;
   Platform platform_ = Platform::unknown;
 };
 

@@ -13,6 +13,9 @@ Result<std::string> TextDecoder::decode(std::string_view bytes) {
   constexpr size_t kFirstBytes = 512;
   pending_ += bytes;
   if (!encoding_) {
+    // A log that was truncated while in use starts with a hole.
+    in_hole_ = in_hole_ || pending_.starts_with(std::string(4, '\0'));
+    if (in_hole_) pending_.erase(0, pending_.find_first_not_of('\0'));
     if (pending_.size() < kFirstBytes && !bytes.empty()) return std::string();
     std::string_view text = pending_;
     encoding_ = scan::take(text, "\xff\xfe")   ? Encoding::utf16_little
@@ -28,9 +31,10 @@ Result<std::string> TextDecoder::decode(std::string_view bytes) {
                         text[0] ? "LE" : "BE")};
       }
       const std::string_view start = text.substr(0, kFirstBytes);
-      binary_ = std::ranges::count_if(start, [](unsigned char byte) {
-                  return byte < '\a' || (byte > '\r' && byte < ' ' && byte != '\x1b');
-                }) > std::ssize(start) / 20;
+      const auto controls = std::ranges::count_if(start, [](unsigned char byte) {
+        return byte < '\a' || (byte > '\r' && byte < ' ' && byte != '\x1b');
+      });
+      if (controls > std::ssize(start) / 20 + 1) return Error{"it is binary data, not a log"};
     }
     pending_.erase(0, pending_.size() - text.size());
   }

@@ -12,18 +12,16 @@ namespace ddprun {
 /// UTF-16 if a byte-order mark says so, and UTF-8 otherwise.
 class TextDecoder {
  public:
-  /// Takes the next piece, of any size; an empty one marks the end. The mark is left out.
+  /// Takes the next piece, of any size; an empty one marks the end. The mark is left out. Refuses
+  /// what is no text.
   Result<std::string> decode(std::string_view bytes);
-
-  /// Whether the first bytes were no text.
-  bool looks_binary() const { return binary_; }
 
  private:
   enum class Encoding { utf8, utf16_little, utf16_big };
 
   std::optional<Encoding> encoding_;
   std::string pending_;
-  bool binary_ = false;
+  bool in_hole_ = false;
 };
 
 }  // namespace ddprun

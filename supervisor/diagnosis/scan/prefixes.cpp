@@ -47,6 +47,7 @@ bool take_task_label(std::string_view& text, LogLine& line) {
   const std::optional<int> task = scan::take_number(text);
   if (!task || !(scan::take(text, ": ") || text == ":")) return false;
   line.source = {SourceKind::task, *task};
+  if (!line.task) line.task = task;
   return true;
 }
 

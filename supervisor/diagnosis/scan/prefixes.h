@@ -2,6 +2,7 @@
 #pragma once
 
 #include <compare>
+#include <optional>
 #include <string_view>
 
 namespace ddprun {
@@ -20,6 +21,7 @@ struct LogLine {
   Source source;
   std::string_view text;         // keeps its indentation
   bool from_torch_hook = false;  // had "[rankN]:", which PyTorch puts on uncaught exceptions
+  std::optional<int> task;       // srun's label
   bool continued = false;        // a later part of a very long line
 };
 

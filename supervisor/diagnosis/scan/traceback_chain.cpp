@@ -97,8 +97,9 @@ void TracebackChain::add_source(std::string_view code) {
 
 void TracebackChain::extend_message(std::string_view line) {
   std::string& message = text_.exceptions.back().message;
-  if (message.size() >= kMaxMessageBytes || message.ends_with(kCut)) return;
-  const std::string_view kept = scan::start_of(line, kMaxMessageBytes - message.size());
+  const size_t limit = std::min(kMaxMessageBytes, max_bytes_ / 4);
+  if (message.size() >= limit || message.ends_with(kCut)) return;
+  const std::string_view kept = scan::start_of(line, limit - message.size());
   message.append(message.empty() ? "" : "\n")
       .append(kept)
       .append(kept.size() < line.size() ? kCut : "");

@@ -1,7 +1,9 @@
 """ddprun explain, on logs, folders, saved reports and cause ids."""
 
+import bz2
 import gzip
 import json
+import lzma
 import os
 import pty
 import resource
@@ -9,7 +11,7 @@ import subprocess
 import sys
 
 import pytest
-from support import DDPRUN, PATIENCE, ROOT
+from support import DDPRUN, PATIENCE, ROOT, need
 
 LOGS = ROOT / "tests" / "saved_logs" / "logs"
 SAVED_REPORT = ROOT / "tests" / "unit" / "diagnosis" / "report-schema-1.json"
@@ -82,18 +84,54 @@ def test_a_log_folder_is_read_for_its_last_attempt_and_not_its_code(box):
     assert b"several runs" in refused.stderr
 
 
-@pytest.mark.parametrize(
-    ("content", "answer"),
-    [
-        (b"", b"empty"),
-        (gzip.compress(bytes(range(256)) * 4 + VICTIM.encode() * 50, mtime=0), b"binary"),
-        (b"WARNING: CUDA out of memory, retrying\nstep 1 loss 0.5\n", b"No failure found in 2 lines"),
-    ],
-    ids=["empty", "binary", "healthy"],
-)
-def test_no_cause_is_invented(content, answer):
-    assert answer in explain("-", stdin=content).stdout
-    assert cause_of("-", stdin=content) is None
+def test_no_cause_is_invented():
+    healthy = b"WARNING: CUDA out of memory, retrying\nstep 1 loss 0.5\n"
+    assert b"No failure found in 2 lines" in explain("-", stdin=healthy).stdout
+    assert cause_of("-", stdin=healthy) is None
+
+
+@pytest.mark.parametrize(("module", "program"), [(gzip, "gzip"), (bz2, "bzip2"), (lzma, "xz")])
+def test_a_compressed_log_reads_as_the_plain_one(box, module, program):
+    need(program)
+    log = (LOGS / "cuda-oom-rank6.log").read_bytes()
+    packed = module.compress(log[:500]) + module.compress(log[500:])
+    box.write("logs/.hidden/job.log.gz", "").write_bytes(packed)
+    assert cause_of("-", stdin=packed) == cause_of(box.folder / "logs") == cause_of("-", stdin=log)
+
+
+def test_an_input_that_cannot_be_read_is_named_and_leaves_doubt(box):
+    box.write("logs/node0.log", "[rank0]: OSError: [Errno 122] Disk quota exceeded\n")
+    assert cause_of(box.folder / "logs")["confidence"] == "confirmed"
+    box.write("logs/node1.log", "").write_bytes(bytes(range(32)) * 20)
+    done = explain(box.folder / "logs")
+    assert done.returncode == 0 and b"node1.log: it is binary" in done.stderr and b"likely" in done.stdout
+    box.write("logs/node0.log", "all is well\n")
+    assert explain(box.folder / "logs").returncode == 1
+
+
+def test_one_culprit_is_found_among_16384_ranks():
+    lines = [f"[rank{rank}]: " + ("KeyError: 1\n" if rank == 12345 else VICTIM) for rank in range(16384)]
+    assert cause_of("-", stdin="".join(lines).encode())["rank"] == 12345
+
+
+def wrapped(text):
+    return "".join(line[at : at + 80] + "\n" for line in text.splitlines() for at in range(0, len(line) or 1, 80))
+
+
+FORMS = {
+    "wrapped": wrapped,
+    "labelled": lambda text: "".join(f"0: {line}\n" for line in text.split("\n")),
+    "docker": lambda text: "".join(json.dumps({"log": line + "\n"}) + "\n" for line in text.split("\n")),
+    "notebook": lambda text: json.dumps({"cells": [{"outputs": [{"text": text.splitlines(True)}]}]}, indent=1),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_saved_form_keeps_the_cause_and_names_no_other_rank(form):
+    for log in sorted(LOGS.iterdir()):
+        clean, saved = cause_of(log), cause_of("-", stdin=FORMS[form](log.read_bytes().decode()).encode())
+        assert saved["id"] == clean["id"], log.name
+        assert None in (saved["rank"], clean["rank"]) or saved["rank"] == clean["rank"], log.name
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -132,8 +170,11 @@ def test_a_log_of_json_lines_is_not_taken_for_a_report():
         (["-"], b'{"schema": 2}', 1, b"newer ddprun"),
         (["-"], SAVED_REPORT.read_bytes()[:300], 1, b"cut short"),
         (["-"], VICTIM.encode("utf-16-le"), 1, b"UTF-16 without a byte-order mark"),
+        (["--json", "-"], b"", 1, b"the log is empty"),
+        (["--json", "-"], bytes(range(256)), 1, b"binary data"),
+        (["--json", "-"], gzip.compress(b"all is well\n" * 99)[:-9], 1, b"cut short"),
     ],
-    ids=["nothing", "flag", "file", "id", "folder", "newer", "damaged", "unmarked"],
+    ids=["nothing", "flag", "file", "id", "folder", "newer", "damaged", "unmarked", "empty", "binary", "truncated"],
 )
 def test_bad_input_is_named(tmp_path, arguments, stdin, status, message):
     done = explain(*arguments, stdin=stdin, cwd=tmp_path)

@@ -49,7 +49,7 @@ def test_tarball_has_the_manual_completions_and_licences():
     with tarfile.open(path) as tarball:
         names = {os.path.basename(name) for name in tarball.getnames()}
     assert {page.name for page in (ROOT / "man").iterdir()} | {"ddprun", "_ddprun", "ddprun.fish"} <= names
-    assert {"fmt", "spdlog", "nlohmann_json", "libopenssl-static"} <= names
+    assert {"fmt", "spdlog", "nlohmann_json", "tomlplusplus", "libopenssl-static"} <= names
 
 
 @pytest.mark.parametrize("libraries", ["/lib/x86_64-linux-gnu", SYSROOT / "lib64"], ids=["this glibc", "glibc 2.17"])

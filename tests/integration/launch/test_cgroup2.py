@@ -50,7 +50,7 @@ def outputs(tmp_path_factory):
     done = subprocess.run([ROOT / "tests/tools/cgroup2-machine", DDPRUN, script], capture_output=True, text=True)
     assert "FINISHED" in done.stdout, done.stdout + done.stderr
     parts = re.split(r"== (\w+)\n", done.stdout)
-    return dict(zip(parts[1::2], parts[2::2]))
+    return dict(zip(parts[1::2], parts[2::2], strict=True))
 
 
 @pytest.mark.parametrize("case", ["rank", "shell"])

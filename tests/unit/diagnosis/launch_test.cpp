@@ -72,6 +72,38 @@ TEST(Launches, WhatAnotherNodeCouldHaveCausedReplacesNothing) {
   }
 }
 
+TEST(Launches, ANodeThatEndsTwiceRanTwice) {
+  const auto ended = [](const std::string& host, int rank, int pid) {
+    return "failed (exitcode: 1) local_rank: 0 (pid: " + std::to_string(pid) +
+           ")\n  host      : " + host + "\n  rank      : " + std::to_string(rank) +
+           " (local_rank: 0)\n  exitcode  : 1 (pid: " + std::to_string(pid) + ")\n";
+  };
+  const std::string first = kUncaughtOom + ended("a", 0, 70);
+  for (const std::string& banner : {std::string(), kBanner}) {
+    const Verdict rerun =
+        verdict_of_log(first + banner + uncaught(kGlooTimeout) + ended("a", 0, 80));
+    EXPECT_EQ(rerun.id, "collective-timeout");
+    EXPECT_THAT(rerun.notes, Contains(HasSubstr("more than one launch")));
+    EXPECT_EQ(verdict_of_log(first + banner + uncaught(kGlooTimeout) + ended("b", 8, 80)).id,
+              "cuda-oom");
+  }
+  EXPECT_EQ(verdict_of_log(first + ended("a", 0, 70)).id, "cuda-oom");
+  EXPECT_EQ(verdict_of_log(first + training_steps(30)).confidence, Confidence::likely);
+}
+
+TEST(Launches, AFailureAfterOurReportIsANewRunsUnlessItIsAVictims) {
+  const std::string report = kUncaughtOom + "error[cuda-oom]: rank 0 ran out of GPU memory\n";
+  EXPECT_EQ(verdict_of_log(report + uncaught("KeyError: 1")).id, "python-exception");
+  EXPECT_EQ(verdict_of_log(report + uncaught(kPeerClosed)).id, "cuda-oom");
+}
+
+TEST(Launches, AnErrorBeforeTrainingIsNotWhyTrainingStopped) {
+  const std::string stop = "Received 1 death signal\n";
+  EXPECT_EQ(verdict_of_log(kUncaughtOom + training_steps(2) + stop).id, "terminal-hangup");
+  EXPECT_EQ(verdict_of_log(training_steps(2) + kUncaughtOom + training_steps(1) + stop).id,
+            "cuda-oom");
+}
+
 TEST(Launches, ABannerAloneStartsNoRun) {
   EXPECT_EQ(verdict_of_log(failed_launch(kUncaughtOom) + kBanner).confidence,
             Confidence::confirmed);

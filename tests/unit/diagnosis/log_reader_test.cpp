@@ -1,5 +1,6 @@
 #include <random>
 
+#include "supervisor/base/json.h"
 #include "tests/unit/diagnosis/samples.h"
 
 namespace ddprun {
@@ -57,6 +58,46 @@ TEST(LogReading, TheVerdictSurvivesHowLogsAreSaved) {
   }
 }
 
+TEST(LogReading, JsonRecordsAndNotebookOutputsAreUnwrapped) {
+  std::string records, cell;
+  for (const std::string_view line : split(kTwoRankLog, '\n')) {
+    const std::string quoted =
+        replace_all(codec::Json(std::string(line) + "\n").dump(), "<", "\\u003c");
+    records += "{\"time\": 1, \"log\": " + quoted + "}\n";
+    cell += "   " + quoted + ",\n";
+  }
+  const std::string source =
+      "  \"source\": [\n   \"print('CUDA error: device-side assert triggered')\"\n  ],\n";
+  const std::string clean = report_to_json(report_of(evidence_in_log(kTwoRankLog)));
+  EXPECT_EQ(report_to_json(report_of(evidence_in_log(records))), clean);
+  EXPECT_EQ(
+      report_to_json(report_of(evidence_in_log("  \"text\": [\n" + cell + "  ],\n" + source))),
+      clean);
+}
+
+TEST(LogReading, OnlyLinesThatATerminalBrokeAreJoined) {
+  const auto unwrapped = [](const std::string& text) {
+    std::string result;
+    Unwrapper unwrapper([&](std::string_view piece) { result += piece; });
+    unwrapper.feed(text);
+    unwrapper.finish();
+    return result;
+  };
+  const std::string line = "ValueError: " + std::string(100, 'v');
+  EXPECT_EQ(unwrapped(line.substr(0, 80) + "\r\n" + line.substr(80) + "\nnext\n"),
+            line + "\nnext\n");
+  const std::string row = "step 1 " + std::string(73, '7') + "\n";
+  for (const std::string& text : {row + row + row, std::string(80, '=') + "\nnext\n",
+                                  line.substr(0, 80) + "\nnext\n" + line + "\n", line + "\nnext\n"})
+    EXPECT_EQ(unwrapped(text), text);
+}
+
+TEST(LogReading, SrunsLabelsAreRanksOnlyIfNothingSaysOtherwise) {
+  EXPECT_EQ(verdict_of_log("0: starting\n1: KeyError: 1\n").rank, 1);
+  EXPECT_FALSE(verdict_of_log("0: KeyError: 1\n").rank);
+  EXPECT_FALSE(verdict_of_log("1: [rank8]: starting\n1: KeyError: 1\n").rank);
+}
+
 TEST(LogReading, LostNewlinesKeepTheCause) {
   const std::string flat = replace_all("UserWarning: undefined symbol: x\n" +
                                            uncaught("ModuleNotFoundError: No module named 'yaml'"),
@@ -67,9 +108,8 @@ TEST(LogReading, LostNewlinesKeepTheCause) {
 TEST(LogReading, APhraseIsFoundAcrossThePartsOfALongLine) {
   for (size_t offset = LineSplitter::kMaxLineBytes - 40; offset < LineSplitter::kMaxLineBytes;
        ++offset) {
-    EXPECT_EQ(
-        verdict_of_log(std::string(offset, 'x') + "anillegalmemoryaccesswasencountered").id,
-        "cuda-illegal-access")
+    EXPECT_EQ(verdict_of_log(std::string(offset, 'x') + "anillegalmemoryaccesswasencountered").id,
+              "cuda-illegal-access")
         << offset;
   }
 }
@@ -230,8 +270,8 @@ TEST(LogReading, AnErrorAtImportDoesNotHideTheOneThatEndedTheJob) {
 TEST(LogReading, MoreSpeakersThanTheLimitStillGiveTheCause) {
   std::string log;
   for (size_t rank = 0; rank <= Launch::kMaxSources; ++rank)
-    log += "[rank" + std::to_string(rank) + "]: " + kPeerClosed + "\n";
-  EXPECT_EQ(verdict_of_log(log + "[rank9999]: OSError: [Errno 122] Disk quota exceeded\n").id,
+    log += "[rank" + std::to_string(rank) + "]: File a\n";
+  EXPECT_EQ(verdict_of_log(log + "[rank99999]: OSError: [Errno 122] Disk quota exceeded\n").id,
             "disk-full");
 }
 
@@ -239,6 +279,7 @@ TEST(LogReading, RandomBytesHaveNoCauseAndDamagedLogsGiveCleanText) {
   std::mt19937 random(1);
   std::string noise(1 << 16, 0);
   for (char& byte : noise) byte = static_cast<char>(random());
+  noise.insert(0, 512, ' ');  // or it would be refused unread
   EXPECT_EQ(verdict_of_log(noise).id, "none");
   for (int round = 0; round < 300; ++round) {
     std::string log = kTwoRankLog;

@@ -58,13 +58,18 @@ inline std::string uncaught_in(const std::string& collective, const std::string&
          kC10d + "\", line 2810, in " + collective + "\n    work.wait()\n" + exception + "\n";
 }
 
-inline std::string raised_in(const std::string& file, const std::string& function, const std::string& exception) {
-  return "Traceback (most recent call last):\n  File \"t.py\", line 1, in <module>\n  File \"/env/lib/python3.12/" + file + "\", line 2, in " + function + "\n" + exception + "\n";
+inline std::string raised_in(const std::string& file, const std::string& function,
+                             const std::string& exception) {
+  return "Traceback (most recent call last):\n  File \"t.py\", line 1, in <module>\n  File "
+         "\"/env/lib/python3.12/" +
+         file + "\", line 2, in " + function + "\n" + exception + "\n";
 }
 
 /// As PyTorch raises it.
 inline std::string nccl_error(const std::string& result, const std::string& reason) {
-  return uncaught("torch.distributed.DistBackendError: NCCL error in: NCCLUtils.cpp:94, NCCL version 2.28.9\n" + result + ": text\nLast error:\n" + reason);
+  return uncaught(
+      "torch.distributed.DistBackendError: NCCL error in: NCCLUtils.cpp:94, NCCL version 2.28.9\n" +
+      result + ": text\nLast error:\n" + reason);
 }
 
 inline std::string training_steps(int count) {
@@ -125,9 +130,12 @@ inline Evidence evidence_in_log(std::string_view log, size_t piece_bytes = 1 << 
   LogReader reader(built_in_catalogue());
   TextDecoder decoder;
   reader.begin_file();
-  for (size_t at = 0; at < log.size(); at += piece_bytes)
-    reader.feed(*decoder.decode(log.substr(at, piece_bytes)));
-  reader.feed(*decoder.decode(""));
+  for (size_t at = 0; at < log.size() + piece_bytes; at += piece_bytes) {
+    const Result<std::string> text =
+        decoder.decode(log.substr(std::min(at, log.size()), piece_bytes));
+    if (!text) break;
+    reader.feed(*text);
+  }
   reader.end_file();
   return std::move(reader).finish();
 }

@@ -115,7 +115,7 @@ TEST(Decoding, OnlyAByteOrderMarkMakesTextUtf16) {
   EXPECT_EQ(decode("\xfe\xff\0a"s), "a");
   EXPECT_THAT(decode("o\0k\0"s), HasSubstr("iconv -f UTF-16LE"));
   EXPECT_THAT(decode("\0o\0k"s), HasSubstr("iconv -f UTF-16BE"));
-  EXPECT_EQ(decode("\0\0\0\0ok"s), "\0\0\0\0ok"s);  // a log that was truncated while in use
+  EXPECT_EQ(decode("\0\0\0\0ok"s), "ok");  // a log that was truncated while in use
 }
 
 }  // namespace
