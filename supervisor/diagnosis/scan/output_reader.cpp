@@ -100,15 +100,19 @@ bool OutputReader::continues_message(const ScannedLine& line) const {
   for (const PhraseHit& hit : line.hits) {
     const Term& term = index_.terms[hit.phrase];
     if (term.marker == Marker::traceback || term.marker == Marker::chained) return false;
-    const bool is_prose = term.pattern ? term.pattern->kind != ClueKind::signal
-        : term.marker == Marker::noise || term.marker == Marker::summary_host || term.marker == Marker::recovery || term.marker == Marker::native_message;
+    const bool is_prose =
+        term.pattern ? term.pattern->kind != ClueKind::signal
+                     : term.marker == Marker::noise || term.marker == Marker::summary_host ||
+                           term.marker == Marker::recovery || term.marker == Marker::native_message;
     // PyTorch's prefix shows that the line is the exception's, whatever words it has.
     if (!is_prose && !line.from_torch_hook) return false;
   }
   if (line.from_torch_hook) return true;
   if (find_exception(text, 0, false) == 0u) return false;
-  return !options_.is_shared || text.starts_with('\t') || (!text.starts_with("    ") && (text.starts_with(' ') || chain_->message().ends_with(':'))) || text.starts_with("nccl") ||
-         text.starts_with("Last error:");
+  return !options_.is_shared || text.starts_with('\t') ||
+         (!text.starts_with("    ") &&
+          (text.starts_with(' ') || chain_->message().ends_with(':'))) ||
+         text.starts_with("nccl") || text.starts_with("Last error:");
 }
 
 void OutputReader::read_line(const ScannedLine& line, Position& now) {
@@ -251,7 +255,8 @@ void OutputReader::read_marker(LineState& state, Marker marker, const PhraseHit&
       state.handled |= !state.exception_at || hit.begin > *state.exception_at + kQuoteBytes;
       return;
     case Marker::progress:
-      state.progress = true;
+      // Slurm has steps too.
+      state.progress |= !contains_any(state.line.own_text(), {"srun: ", "slurmstepd", "*** STEP"});
       return;
     case Marker::dump_thread: {
       // The main thread comes last. A crash is the current thread's, but SIGABRT from outside

@@ -101,6 +101,14 @@ TEST(Aftermath, SignalsDuringALaunchersCleanUpAreNoCause) {
   EXPECT_EQ(id_and_rank("srun: error: n2: task 2: Segmentation fault\n" + clean_up), "segfault 2");
 }
 
+TEST(Aftermath, SlurmsStepsAreNoStepsOfTraining) {
+  const std::string crash = "srun: error: n1: task 0: Segmentation fault\n";
+  EXPECT_EQ(
+      id_and_rank(crash + "srun: Terminating job step 5.0\nsrun: Force Terminated job step 5.0\n"),
+      "segfault 0");
+  EXPECT_EQ(id_and_rank(crash + training_steps(5)), "none -");
+}
+
 TEST(Aftermath, OneNodesErrorOutranksTheStopOfAnother) {
   const std::string failure =
       each_line("[rank9]: ", uncaught("KeyError: 1")) + summary_entry(9, 1, 1);
