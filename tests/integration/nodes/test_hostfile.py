@@ -291,7 +291,7 @@ def test_a_second_ctrl_c_ends_ranks_that_ignore_the_first(cluster):
 
 
 def test_a_shared_ssh_connection_keeps_no_rank_alive(cluster):
-    cluster.configure_ssh("ControlMaster auto\nControlPath mux-%n\nControlPersist 600")
+    cluster.configure_ssh("ControlMaster auto\nControlPath mux-%n\nControlPersist 20")
     assert cluster.start("--no-python", "true").code == 0
     cluster.start_saving_job().process.kill()
     wait_until(lambda: all("[mux]" in line for line in cluster.running().values()), "the job to end")

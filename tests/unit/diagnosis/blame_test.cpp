@@ -185,6 +185,8 @@ TEST(Warnings, BecomeTheCauseOnlyWhenTheyComeTrue) {
             "nested-launch");
   for (const CauseGroup& group : built_in_catalogue().groups()) {
     for (const Cause& cause : group.causes) {
+      // That finding is made only from the error that has ended the rank.
+      if (cause.id == cause_id::kArgumentSlip) continue;
       EXPECT_EQ(id_with(std::string(cause.id), exited(0, 1, 1, uncaught("KeyError: 1"))),
                 "python-exception");
     }
