@@ -129,8 +129,17 @@ target_compile_options(capture PRIVATE -O2 -g0 -Wall -Wextra -Wno-missing-field-
   -fasynchronous-unwind-tables -U_FORTIFY_SOURCE)
 target_link_options(capture PRIVATE -nostdlib -s -Wl,-z,now -Wl,-z,noexecstack)
 
+# Loaded only into ranks that have torch, and so libstdc++, of which it needs just the oldest symbols.
+file(GLOB sources CONFIGURE_DEPENDS supervisor/reader/*.cpp)
+add_library(reader MODULE ${sources})
+set_target_properties(reader PROPERTIES CXX_VISIBILITY_PRESET hidden SKIP_BUILD_RPATH ON)
+target_include_directories(reader PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_options(reader PRIVATE -g0 -Wall -Wextra -Wno-missing-field-initializers -fno-sanitize=all)
+target_link_options(reader PRIVATE -s -Wl,--as-needed -Wl,-z,now -Wl,-z,noexecstack -Wl,-z,nodelete)
+target_link_libraries(reader PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+
 add_module(base supervisor/base)
-add_module(diagnosis supervisor/diagnosis PARTS model catalogue scan blame report saved_log USES base)
+add_module(diagnosis supervisor/diagnosis PARTS model catalogue scan collectives blame report saved_log USES base)
 add_module(os supervisor/os USES base asio)
 # Old kernels and some containers lack pidfd_open. From 1.86 Boost.Process is a compiled library.
 target_compile_definitions(os PRIVATE BOOST_PROCESS_USE_STD_FS BOOST_PROCESS_V2_DISABLE_PIDFD_OPEN)
@@ -148,9 +157,10 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)  # false alarms of its optimiser, in Boos
 endif()
 add_module(preflight launcher/preflight PARTS facts probes checks self_test
   USES diagnosis os ${CMAKE_DL_LIBS})
-add_module(launcher launcher PARTS spec ranks record job hosts commands
+add_module(launcher launcher PARTS spec ranks record watch job hosts commands
   USES supervisor preflight rendezvous_net)
 embed_file(supervisor capture_library_bytes $<TARGET_FILE:capture> capture)
+embed_file(supervisor reader_library_bytes $<TARGET_FILE:reader> reader)
 foreach(part script watch process server)
   embed_file(launcher preload_${part}_source ${PROJECT_SOURCE_DIR}/launcher/ranks/preload_${part}.py)
 endforeach()

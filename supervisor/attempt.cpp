@@ -48,10 +48,12 @@ Attempt::Attempt(const Services& services, AttemptSettings settings, AttemptList
       listener_(std::move(listener)),
       machine_(services.loop),
       ranks_(services.reaper, services.processes),
+      readers_(services.loop, settings_.reader_socket, settings_.local_ranks),
       stopper_(services.processes, settings_.grace, listener_.say),
       starter_(services.loop),
       log_reader_(services.loop),
       inspector_(services.loop),
+      record_reader_(services.loop),
       policy_timer_(services.loop),
       stuck_timer_(services.loop),
       look_timer_(services.loop) {
@@ -141,6 +143,14 @@ void Attempt::add_crash(ReceivedCrash crash) {
   when_started([this, crash = std::move(crash)] { ranks_.add_crash(crash); });
 }
 
+void Attempt::add_variables(const capture::Variables& variables) {
+  when_started([=, this] { ranks_.add_variables(variables); });
+}
+
+void Attempt::note_collectives() {
+  if (silence_ && !settings_.progress_pattern && !stopping()) silence_->note_progress();
+}
+
 void Attempt::children_changed() {
   if (!policy_) return;
   auto ended = ranks_.take_ended();
@@ -212,7 +222,15 @@ void Attempt::apply(const StopPolicy::Inspect& effect) {
   using enum StopPolicy::Inspect::Depth;
   ranks_.snapshot();
   if (effect.depth == proc) return dispatch(StopPolicy::Inspected{});
-  const bool if_quiet = effect.depth == stacks_if_quiet;
+  if (effect.depth == stacks_if_quiet) return inspect_stacks(true);
+  readers_.fetch([](int) { return capture::ReaderRequest::all_entries; },
+                 [this](ReaderAnswers answers) {
+                   answers_ = std::move(answers);
+                   if (policy_->inspecting()) inspect_stacks(false);
+                 });
+}
+
+void Attempt::inspect_stacks(bool if_quiet) {
   const auto deadline = if_quiet ? kStackDeadlineAfterCtrlC : kStackDeadline;
   const auto work = [=, ranks = ranks_.records(), interpreter = settings_.interpreter,
                      environment = settings_.environment] {
@@ -361,11 +379,32 @@ void Attempt::gather_evidence() {
       finish_if_gathered();
     });
   }
+  if (failed_) read_records();
   finish_if_gathered();
 }
 
+// Records matter only where ranks have waited, so other failures are not held up for them.
+void Attempt::read_records() {
+  if (!policy_->ranks_waited()) return;
+  ReaderAnswers answers = answers_.value_or(ReaderAnswers());
+  answers.merge(readers_.last_records());
+  const auto read = [answers = std::move(answers)] {
+    std::map<int, CollectiveRecord> records;
+    for (const auto& [local_rank, answer] : answers) records[local_rank] = answer.contents().record;
+    return records;
+  };
+  record_reader_.run(kLogReadDeadline, read, [this](auto records) {
+    if (records) records_ = std::move(*records);
+    finish_if_gathered();
+  });
+}
+
 void Attempt::finish_if_gathered() {
-  if (log_reader_.busy() || inspector_.busy()) return;
+  if (log_reader_.busy() || inspector_.busy() || record_reader_.busy()) return;
+  for (RankOutcome& rank : evidence_.ranks) {
+    if (auto found = records_.extract(*rank.local_rank))
+      rank.collectives = std::move(found.mapped());
+  }
   for (RankOutcome& rank : evidence_.ranks)
     rank.oom_kill_age = machine_.oom_kill_age(rank.pid.value_or(0));
   listener_.on_finished(std::move(evidence_), !failed_);

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "supervisor/evidence/machine_watch.h"
+#include "supervisor/evidence/rank_readers.h"
 #include "supervisor/os/worker.h"
 #include "supervisor/output/silence_watch.h"
 #include "supervisor/process_stopper.h"
@@ -39,6 +40,8 @@ struct AttemptSettings {
   std::string interpreter;
   Environment environment;           // the launcher's
   std::vector<std::string> folders;  // that the job is known to write to
+  std::string reader_socket;         // empty if the ranks get no reader
+  int local_ranks = 0;
 };
 
 struct AttemptListener {
@@ -62,6 +65,9 @@ class Attempt {
   /// Passes a signal on to the ranks.
   void forward(int signal);
   void add_crash(ReceivedCrash crash);
+  void add_variables(const capture::Variables& variables);
+  /// Collectives have advanced, which is progress unless a pattern says what is.
+  void note_collectives();
   /// A process's answer to `request_stack`.
   void add_stack(pid_t pid, std::string_view dump);
   /// Call after each round of reaping.
@@ -74,6 +80,7 @@ class Attempt {
   void end_leftovers(os::Callback done);
 
   RankSet& ranks() { return ranks_; }
+  RankReaders& readers() { return readers_; }
   /// Unset if nothing watches for progress.
   std::optional<double> seconds_without_progress() const {
     return silence_ ? std::optional(silence_->seconds_silent()) : std::nullopt;
@@ -95,10 +102,12 @@ class Attempt {
   void apply(const StopPolicy::SayWaiting& effect);
   void apply(const StopPolicy::Sweep& effect);
   void apply(const StopPolicy::Finish& effect);
+  void inspect_stacks(bool if_quiet);
   void look_at_processes();
   void watch_for_stuck_ranks();
 
   void gather_evidence();
+  void read_records();
   void finish_if_gathered();
 
   Services services_;
@@ -107,6 +116,7 @@ class Attempt {
   MachineWatch machine_;
   std::optional<SilenceWatch> silence_;
   RankSet ranks_;
+  RankReaders readers_;
   ProcessStopper stopper_;
   std::optional<StopPolicy> policy_;  // set once the ranks are started
   std::deque<StopPolicy::Event> events_;
@@ -119,6 +129,9 @@ class Attempt {
   std::vector<RankRecord> unread_failures_;
   os::Worker inspector_;
   std::set<pid_t> awaited_stacks_;
+  os::Worker record_reader_;
+  std::optional<ReaderAnswers> answers_;  // from before the ranks were stopped
+  std::map<int, CollectiveRecord> records_;
 
   os::Timer policy_timer_;
   os::Timer stuck_timer_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstring>
 
 #include "supervisor/evidence/inspection.h"
 #include "supervisor/os/files.h"
@@ -49,7 +50,8 @@ void RankSet::add(StartedRank started, const OutputRoutes& routes) {
   processes_.add_session(started.pid);
   Rank& rank = ranks_.emplace_back(Rank{RankOutput(routes, std::move(started.streams)),
                                         started.error_file,
-                                        {started.rank, started.local_rank, host_, started.pid}});
+                                        {started.rank, started.local_rank, host_, started.pid},
+                                        std::move(started.placing_values)});
   reaper_.watch(started.pid, [this, &rank](const os::ExitStatus& status) {
     rank.alive = false;
     rank.outcome.exit_code = status.code;
@@ -92,6 +94,25 @@ void RankSet::add_crash(ReceivedCrash crash) {
   if (crashes.size() == kMaxCrashesPerRank) crashes.erase(crashes.begin());
   crash.record.at = seconds_running();
   crashes.push_back(std::move(crash.record));
+}
+
+void RankSet::add_variables(const capture::Variables& variables) {
+  // A wrapper's child speaks for its rank, and a Python's does not.
+  const auto rank = std::ranges::find_if(ranks_, [&](const Rank& each) {
+    return each.pid() == variables.pid ||
+           (each.pid() == variables.parent && !os::is_python(each.pid()));
+  });
+  if (rank == ranks_.end()) return;
+  auto& changed = rank->outcome.changed_variables;
+  changed.clear();
+  for (size_t i = 0; i < rank->placing_values.size(); ++i) {
+    const auto& value = variables.values[i];
+    const auto& launched = rank->placing_values[i];
+    std::optional<std::string> seen;
+    if (value.is_set != 0) seen.emplace(value.text, ::strnlen(value.text, sizeof value.text - 1));
+    if (seen && launched ? *seen != launched->substr(0, sizeof value.text - 1) : seen != launched)
+      changed.push_back({capture::kPlacingVariables[i], launched, seen});
+  }
 }
 
 void RankSet::claim() {

@@ -51,6 +51,7 @@ class RankSet {
   /// The ranks that have ended since the last call.
   std::vector<RankRecord> take_ended();
   void add_crash(ReceivedCrash crash);
+  void add_variables(const capture::Variables& variables);
 
   /// Marks the live ranks as stopped by us.
   void claim();
@@ -79,6 +80,7 @@ class RankSet {
     RankOutput output;
     std::string error_file;
     RankOutcome outcome;
+    std::vector<std::optional<std::string>> placing_values;
     bool alive = true;
 
     pid_t pid() const { return *outcome.pid; }

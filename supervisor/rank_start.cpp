@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "supervisor/capture/record.h"
+
 namespace ddprun {
 
 StartedRanks start_ranks(const AttemptSpec& spec, const RankStarter& starter,
@@ -21,6 +23,8 @@ StartedRanks start_ranks(const AttemptSpec& spec, const RankStarter& starter,
     streams.close_write_ends();
     started.ranks.push_back(
         {rank.rank, rank.local_rank, *pid, rank.error_file, std::move(streams)});
+    for (const char* name : capture::kPlacingVariables)
+      started.ranks.back().placing_values.push_back(lookup(rank.command.environment, name));
   }
   return started;
 }

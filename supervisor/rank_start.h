@@ -37,6 +37,7 @@ struct StartedRank {
   pid_t pid = 0;
   std::string error_file;
   OpenedStreams streams;
+  std::vector<std::optional<std::string>> placing_values;  // of capture::kPlacingVariables
 };
 
 struct StartedRanks {

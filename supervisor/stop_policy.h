@@ -91,6 +91,10 @@ class StopPolicy {
   /// When the next `Tick` is due.
   std::optional<Instant> deadline() const;
   bool sweeping() const { return phase_ == Phase::sweeping; }
+  bool inspecting() const { return phase_ == Phase::inspecting; }
+  bool ranks_waited() const {
+    return reason_ == StopReason::hang || reason_ == StopReason::timed_out;
+  }
   bool done() const { return phase_ == Phase::done; }
   bool running() const { return phase_ == Phase::running; }
 

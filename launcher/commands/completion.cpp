@@ -63,7 +63,7 @@ std::string bash_completion() {
   doctor) flags+='{doctor_flags}' ;;
   explain) flags='--json --last --help' ;;
   runs) flags='--all --by-host --json --help' ;;
-  status) flags='--json --stacks --help' ;;
+  status) flags='--json --stacks --collectives --help' ;;
   *) command='' ;;
   esac
   for ((i = ${{#command}} ? 2 : 1; i < COMP_CWORD; i++)); do
@@ -142,7 +142,8 @@ _ddprun() {{
     _arguments '--all[List every run]' '--by-host[Count failures by host]' '--json[Print JSON]'
     return ;;
   status)
-    _arguments '--json[Print the jobs as JSON]' '--stacks[Show where the ranks stand]'
+    _arguments '--json[Print the jobs as JSON]' '--stacks[Show where the ranks stand]' \
+      '--collectives[Show the collective that each rank is in]'
     return ;;
   doctor) flags+=(
 {doctor_flags}  ) ;;
@@ -181,6 +182,7 @@ complete -c ddprun -n '__ddprun_in explain' -l last -d 'Show the newest run'
 complete -c ddprun -n '__ddprun_in runs' -f -l all -d 'List every run'
 complete -c ddprun -n '__ddprun_in runs' -f -l by-host -d 'Count failures by host'
 complete -c ddprun -n '__ddprun_in status' -f -l stacks -d 'Show where the ranks stand'
+complete -c ddprun -n '__ddprun_in status' -f -l collectives -d 'Show the collective that each rank is in'
 )",
                   fmt::arg("value_flags", flags_where(takes_value, /*with_letters=*/true)),
                   fmt::arg("causes", cause_ids()));
@@ -210,7 +212,7 @@ complete -c ddprun -n '__ddprun_in status' -f -l stacks -d 'Show where the ranks
 std::string tcsh_completion() {
   std::string names;
   for (const Option& option : all_options()) names += fmt::format("{} ", option.name);
-  return fmt::format("complete ddprun 'c/--/({}stacks)/' 'n/*/f/'\n", names);
+  return fmt::format("complete ddprun 'c/--/({}stacks collectives)/' 'n/*/f/'\n", names);
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "launcher/commands/commands.h"
 #include "launcher/commands/log_files.h"
 #include "launcher/commands/log_input.h"
+#include "launcher/commands/saved_dumps.h"
 #include "launcher/job/site_rules.h"
 #include "launcher/record/run_history.h"
 #include "supervisor/base/strings.h"
@@ -31,6 +32,7 @@ Names the root cause in the saved output of a job, whichever launcher ran it.
 
   FILE       a log, a folder of logs, or - for standard input; together they are one job.
              A JSON report that ddprun saved is shown as it is.
+             Dumps of PyTorch's flight recorder are read as data.
   --last     shows the report of your newest run, or of run N of `ddprun runs`
   CAUSE-ID   describes a cause, such as shm-exhausted; `man ddprun-causes` lists them
   --json     prints the report as JSON
@@ -170,7 +172,11 @@ int explain_files(const LogFiles& logs, const Environment& environment, bool as_
   const Rules rules = read_site_rules(environment);
   LogReader reader(catalogue_of(rules));
   std::vector<std::string> unread = logs.unread;
+  SavedDumps dumps;
   for (const LogFile& file : logs.files) {
+    const Result<bool> is_dump = dumps.add(file.path);
+    if (!is_dump) unread.push_back(is_dump.error().message);
+    if (!is_dump || *is_dump) continue;
     const Result<std::string> saved = read_log_file(file, reader, environment);
     if (!saved) unread.push_back(saved.error().message);
     if (!saved || saved->empty()) continue;
@@ -181,7 +187,10 @@ int explain_files(const LogFiles& logs, const Environment& environment, bool as_
   }
   for (const std::string& problem : unread) explain_failure(problem, 0);
   const uint64_t lines = reader.lines_read();
-  Report report = make_report(std::move(reader).finish(), rules.catalogue);
+  const size_t dump_count = dumps.count();
+  Evidence evidence = std::move(reader).finish();
+  dumps.move_into(evidence);
+  Report report = make_report(evidence, rules.catalogue);
   if (!unread.empty()) {
     if (!report.root_cause) return 1;
     // The real cause may be in what was not read.
@@ -190,11 +199,14 @@ int explain_files(const LogFiles& logs, const Environment& environment, bool as_
     report.root_cause->notes.insert(report.root_cause->notes.begin(),
                                     "not all was read: " + unread[0]);
   }
-  if (lines == 0) return explain_failure("the log is empty", 1);
-  const std::string no_cause = fmt::format(
-      "No failure found in {}. If the job failed or hung, give its stderr and the other nodes' "
-      "logs too.",
-      counted(lines, "line"));
+  if (lines == 0 && dump_count == 0) return explain_failure("the log is empty", 1);
+  const std::string no_cause =
+      dump_count > 0 ? fmt::format("No failure found: in {}, no rank waits in a collective.",
+                                   counted(dump_count, "dump"))
+                     : fmt::format(
+                           "No failure found in {}. If the job failed or hung, give its stderr "
+                           "and the other nodes' logs too.",
+                           counted(lines, "line"));
   if (!as_json)
     return print_answer(report.root_cause ? report_to_text(report, colour) : no_cause + "\n");
   if (!report.root_cause)

@@ -5,6 +5,7 @@
 #include "launcher/commands/commands.h"
 #include "launcher/commands/usage_sample.h"
 #include "launcher/record/status_link.h"
+#include "launcher/watch/collectives_link.h"
 #include "supervisor/base/json.h"
 #include "supervisor/base/text.h"
 #include "supervisor/diagnosis/blame/stacks.h"
@@ -14,11 +15,14 @@ namespace ddprun {
 namespace {
 
 constexpr size_t kFramesShown = 8;
-constexpr std::string_view kStatusUsage = R"(Usage: ddprun status [--json] [--stacks]
+constexpr std::string_view kStatusUsage =
+    R"(Usage: ddprun status [--json] [--stacks] [--collectives]
 
 Lists your ddprun jobs on this machine, with each rank's state and last line.
   --json     Print them as JSON
   --stacks   Show where the ranks stand, grouped; this does not disturb them
+  --collectives
+             Show the collective that each rank waits in or issued last, grouped
 )";
 
 struct JobStacks {
@@ -141,11 +145,14 @@ std::string job_to_text(const JobStatus& job, const UsageSample& sample,
 int status_command(const std::vector<std::string>& arguments, const Environment& environment) {
   bool as_json = lookup(environment, "DDPRUN_JSON") == "1";
   bool with_stacks = lookup(environment, "DDPRUN_STACKS") == "1";
+  bool with_collectives = lookup(environment, "DDPRUN_COLLECTIVES") == "1";
   for (const std::string& argument : arguments) {
     if (argument == "--json") {
       as_json = true;
     } else if (argument == "--stacks") {
       with_stacks = true;
+    } else if (argument == "--collectives") {
+      with_collectives = true;
     } else if (argument == "--help" || argument == "-h") {
       return os::write_all(STDOUT_FILENO, kStatusUsage) ? 0 : 1;
     } else {
@@ -159,11 +166,17 @@ int status_command(const std::vector<std::string>& arguments, const Environment&
   if (!jobs.empty()) sample.emplace(environment);
   codec::Json json = {{"schema", 1}, {"jobs", codec::Json::array()}};
   std::string text;
+  auto collectives = with_collectives ? query_collectives() : decltype(query_collectives())();
   for (const JobStatus& job : jobs) {
     const auto stacks =
         with_stacks ? std::optional(look_into(job, *sample, environment)) : std::nullopt;
     json["jobs"].push_back(job_to_json(job, *sample, stacks));
     text += (text.empty() ? "" : "\n") + job_to_text(job, *sample, stacks);
+    if (!with_collectives) continue;
+    json["jobs"].back()["collectives"] = codec::write(collectives[job.pid]);
+    text += collectives[job.pid].empty() ? "" : "\n";
+    for (const CollectiveGroup& group : collectives[job.pid])
+      text += "  " + printable(group.description) + "\n";
   }
   if (jobs.empty()) text = "no ddprun job of yours is running here\n";
   if (as_json) text = codec::dump(json, 2) + "\n";

@@ -89,6 +89,10 @@ void Job::prepare() {
     };
     crashes_->on_stack = [this](pid_t pid, const std::string& dump) {
       if (attempt_) attempt_->add_stack(pid, dump);
+      if (watch_) watch_->add_stack(pid, dump);
+    };
+    crashes_->on_variables = [this](const capture::Variables& variables) {
+      if (attempt_) attempt_->add_variables(variables);
     };
   }
   const bool with_capture = crashes_ && !crashes_->socket_name().empty();
@@ -161,6 +165,40 @@ void Job::on_timer_expired(const TimerFile::Timer& timer) {
        {"find what blocks in that scope, or give its timer longer"}});
 }
 
+void Job::start_watch(int first_rank) {
+  watch_.emplace(
+      services_, *spec_, *attempt_, first_rank,
+      NodeWatchListener{
+          .share =
+              [this](std::string look) { session().share(rdzv::Subject::ranks, std::move(look)); },
+          .on_finding =
+              [this](Finding finding, bool is_ours) {
+                dispatch(JobPolicy::Watched{std::move(finding), is_ours});
+              },
+          .on_local_finding =
+              [this](Finding finding) {
+                dispatch(JobPolicy::Watched{std::move(finding), true, false});
+              },
+          .on_stall_ended = [this](StallEnded ended) { apply(ended); }});
+}
+
+bool Job::pass_to_watch(rdzv::Notice& notice) {
+  constexpr auto kSubject = rdzv::Subject::ranks;
+  if (const auto* call = std::get_if<rdzv::Published>(&notice); call && call->subject == kSubject) {
+    if (watch_) watch_->hear(call->payload);
+    return true;
+  }
+  auto* looks = std::get_if<rdzv::Gathered>(&notice);
+  if (!looks || looks->subject != kSubject || !spec_->watch) return false;
+  if (!watch_judge_) {
+    watch_judge_.emplace(services_.loop, *spec_->watch, [this](std::string call) {
+      session().publish(kSubject, {std::move(call)});
+    });
+  }
+  watch_judge_->hear(std::move(looks->payloads));
+  return true;
+}
+
 void Job::dispatch(JobPolicy::Event event) {
   events_.push_back(std::move(event));
   if (events_.size() > 1) return;  // an effect has answered; the outer call gets to it
@@ -186,7 +224,9 @@ rdzv::Session& Job::session() {
   if (!session_) {
     session_.emplace(
         services_.loop.io(), spec_->rendezvous,
-        [this](rdzv::Notice notice) { dispatch_after_signals(std::move(notice)); },
+        [this](rdzv::Notice notice) {
+          if (!pass_to_watch(notice)) dispatch_after_signals(std::move(notice));
+        },
         make_rendezvous_probes(*spec_));
   }
   return *session_;
@@ -262,7 +302,11 @@ void Job::apply(const JobPolicy::Decide& effect) {
 }
 
 void Job::apply(const JobPolicy::StartRanks& effect) {
-  const auto plan = [spec = spec_, common = rank_environment_, place = effect.place,
+  Environment common = rank_environment_;
+  const std::string reader_socket = workspace_.reader ? "ddprun-reader-" + os::random_name(16) : "";
+  if (workspace_.reader)
+    common[capture::kReaderVariable] = reader_socket + " " + workspace_.reader->path;
+  const auto plan = [spec = spec_, common = std::move(common), place = effect.place,
                      folder = workspace_.run_folder] {
     return plan_ranks(*spec, common, place,
                       make_attempt_folder(folder, place.restart_count, spec->local_ranks));
@@ -279,7 +323,10 @@ void Job::apply(const JobPolicy::StartRanks& effect) {
       .uninterruptible_timeout = spec_->uninterruptible_timeout,
       .interpreter = spec_->entry.interpreter,
       .environment = spec_->environment,
-      .folders = {".", workspace_.run_folder, workspace_.temporary_folder}};
+      .folders = {".", workspace_.run_folder, workspace_.temporary_folder},
+      .reader_socket = reader_socket,
+      .local_ranks = spec_->local_ranks};
+  watch_.reset();
   if (timer_file_) timer_file_->clear();
   attempt_ = std::make_unique<Attempt>(
       services_, std::move(settings),
@@ -291,6 +338,7 @@ void Job::apply(const JobPolicy::StartRanks& effect) {
               [this](Evidence evidence, bool succeeded) {
                 dispatch_after_signals(JobPolicy::RanksEnded{std::move(evidence), succeeded});
               }});
+  start_watch(effect.place.first_rank);
 }
 
 void Job::apply(const JobPolicy::StopRanks& effect) { attempt_->stop(effect.reason); }
@@ -306,6 +354,7 @@ void Job::apply(const JobPolicy::EndLeftovers&) {
 void Job::apply(const JobPolicy::Exit& effect) {
   exit_status_ = effect.status;
   preloader_.reset();
+  watch_judge_.reset();
   // The final report goes last, as it waits until all that the others have said is written.
   const auto left = std::make_shared<int>(1);
   const auto one_less = [this, left](auto...) {

@@ -14,6 +14,8 @@
 #include "launcher/record/run_history.h"
 #include "launcher/record/status_link.h"
 #include "launcher/record/uplink.h"
+#include "launcher/watch/node_watch.h"
+#include "launcher/watch/watch_judge.h"
 #include "rendezvous/net/session.h"
 #include "supervisor/attempt.h"
 #include "supervisor/os/child_task.h"
@@ -38,6 +40,9 @@ class Job {
   void on_prepared(Workspace workspace);
   void on_signal(const os::ReceivedSignal& signal);
   void on_timer_expired(const TimerFile::Timer& timer);
+  void start_watch(int first_rank);
+  /// False if the notice is not the watch's.
+  bool pass_to_watch(rdzv::Notice& notice);
   void dispatch(JobPolicy::Event event);
   void dispatch_after_signals(JobPolicy::Event event);
 
@@ -96,6 +101,8 @@ class Job {
   std::optional<Preloader> preloader_;
   std::optional<rdzv::Session> session_;
   std::unique_ptr<Attempt> attempt_;
+  std::optional<NodeWatch> watch_;
+  std::optional<WatchJudge> watch_judge_;
   int exit_status_ = 0;
 };
 

@@ -173,6 +173,14 @@ void JobPolicy::on(const StallDescribed& event) {
   if (phase_ == Phase::running) effects_.emplace_back(TellAllNodes{event.text});
 }
 
+void JobPolicy::on(const Watched& event) {
+  constexpr size_t kMaxKeptFindings = 32;
+  if (phase_ != Phase::running) return;
+  announce(FindingMade{event.finding, event.is_job_wide});
+  if (event.is_ours && round_.findings.size() < kMaxKeptFindings)
+    round_.findings.push_back(event.finding);
+}
+
 void JobPolicy::on(const rdzv::Failed& notice) {
   if (round_.refusal) return end(*round_.refusal, speaks_alone());
   const Finding finding = finding_from(notice.problem);

@@ -53,6 +53,12 @@ class JobPolicy {
   struct StallDescribed {
     std::string text;
   };
+  /// A warning about the running job. One node keeps it for the report.
+  struct Watched {
+    Finding finding;
+    bool is_ours = false;
+    bool is_job_wide = true;  // every node hears of it
+  };
   struct RanksEnded {
     Evidence evidence;
     bool succeeded = false;
@@ -66,7 +72,7 @@ class JobPolicy {
   };
   struct Tick {};
   using Event = std::variant<Prepared, Checked, Preloaded, rdzv::Notice, RanksFailed, RanksSilent,
-                             StallDescribed, RanksEnded, LeftoversEnded, Interrupted,
+                             StallDescribed, Watched, RanksEnded, LeftoversEnded, Interrupted,
                              SchedulerAnswered, Tick>;
 
   // Each of these three is answered by one event, unless `CancelWork` comes first.
@@ -175,6 +181,7 @@ class JobPolicy {
   void on(const RanksFailed& event);
   void on(const RanksSilent& event);
   void on(const StallDescribed& event);
+  void on(const Watched& event);
   void on(const RanksEnded& event);
   void on(const LeftoversEnded& event);
   void on(const Interrupted& event);

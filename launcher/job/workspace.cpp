@@ -50,6 +50,8 @@ Workspace make_workspace(const JobSpec& spec, bool with_capture) {
     const bool job_ends_with_us = ::getpid() == 1 || (in_container && ::getppid() == 1);
     workspace.capture_library =
         extract_capture_library(spec.environment, spec.entry.program, job_ends_with_us);
+    if (workspace.capture_library && spec.collective_reader)
+      workspace.reader = extract_reader(spec.environment, job_ends_with_us);
   }
   if (lookup(spec.environment, "TORCHELASTIC_ENABLE_FILE_TIMER") == "1")
     add_timer_fifo(workspace, spec);

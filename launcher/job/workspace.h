@@ -14,6 +14,7 @@ struct Workspace {
   std::string run_folder;  // empty if there is none
   std::string temporary_folder;
   std::optional<CaptureLibrary> capture_library;
+  std::optional<CaptureLibrary> reader;
   std::string timer_path;  // of torch's watchdog timers, if those are asked for
   os::Fd timer_fifo;
   bool wrote_termination_log = false;

@@ -4,6 +4,7 @@
 
 #include "launcher/spec/template.h"
 #include "supervisor/base/strings.h"
+#include "supervisor/capture/reader_link.h"
 #include "supervisor/capture/record.h"
 
 namespace ddprun {
@@ -49,12 +50,22 @@ StreamSpec plan_stream(const OutputSpec& output, int local_rank, int stream,
   return {log_path, shown && tee};
 }
 
+/// These releases keep no record unless told to, and warn of the old name from 2.8.
+void turn_on_flight_recorder(Environment& environment, const preflight::TorchRelease& torch) {
+  using preflight::TorchRelease;
+  if (torch < TorchRelease{2, 6} || !(torch < TorchRelease{2, 14})) return;
+  environment[capture::kRecorderSizeVariable] = torch < TorchRelease{2, 8}
+                                                    ? "TORCH_NCCL_TRACE_BUFFER_SIZE=2000"
+                                                    : "TORCH_FR_BUFFER_SIZE=2000";
+}
+
 }  // namespace
 
 Environment common_environment(const JobSpec& spec) {
   Environment environment = spec.environment;
   for (const char* own : kLauncherOnlyVariables) environment.erase(own);
-  for (const char* outer : {capture::kSocketVariable, capture::kRankVariable})
+  for (const char* outer : {capture::kSocketVariable, capture::kRankVariable,
+                            capture::kReaderVariable, capture::kRecorderSizeVariable})
     environment.erase(outer);
   environment["ROLE_NAME"] = spec.rendezvous.role;
   environment["TORCHELASTIC_RUN_ID"] = spec.rendezvous.run_id;
@@ -63,6 +74,8 @@ Environment common_environment(const JobSpec& spec) {
   const bool old_name = spec.entry.torch && *spec.entry.torch < preflight::TorchRelease{2, 2};
   environment.emplace(old_name ? "NCCL_ASYNC_ERROR_HANDLING" : "TORCH_NCCL_ASYNC_ERROR_HANDLING",
                       "1");
+  if (spec.collective_reader && spec.entry.torch)
+    turn_on_flight_recorder(environment, *spec.entry.torch);
   if ((spec.share ? spec.share->local_world_size : spec.local_ranks) > 1) {
     environment.emplace("OMP_NUM_THREADS", "1");
   }

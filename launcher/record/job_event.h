@@ -19,10 +19,15 @@ struct StateChanged {
   JobState state;
 };
 
-/// Something that a check or the rendezvous saw. It may come again before each attempt.
+/// Something that a check, the rendezvous or the watch saw. It may come again before each attempt.
 struct FindingMade {
   Finding finding;
   bool is_job_wide = false;  // every node has it
+};
+
+/// Collectives move again, after a `stall` finding.
+struct StallEnded {
+  double seconds = 0;
 };
 
 struct AttemptStarted {
@@ -67,7 +72,7 @@ struct JobEnded {
   bool speaks_for_job = false;  // true on one node, as far as nodes that are cut off can tell
 };
 
-using JobEvent = std::variant<StateChanged, FindingMade, AttemptStarted, AttemptFailed,
+using JobEvent = std::variant<StateChanged, FindingMade, StallEnded, AttemptStarted, AttemptFailed,
                               SignalReceived, OutputLost, Remark, JobEnded>;
 
 class JobListener {

@@ -60,6 +60,10 @@ void Messages::hear(const JobEvent& event) {
   std::visit([this](const auto& which) { show(which); }, event);
 }
 
+void Messages::show(const StallEnded& event) {
+  say(fmt::format("the job moves again, after a stall of {:.0f} s", event.seconds));
+}
+
 void Messages::show(const AttemptStarted& event) {
   const rdzv::Assignment& place = event.place;
   trace(fmt::format("attempt {}: node {} of {}, ranks {}-{} of {}, store at {}:{}",

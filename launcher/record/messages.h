@@ -32,6 +32,7 @@ class Messages final : public JobListener {
  private:
   void show(const StateChanged&) {}
   void show(const FindingMade& event);
+  void show(const StallEnded& event);
   void show(const AttemptStarted& event);
   void show(const AttemptFailed& event);
   void show(const SignalReceived& event);

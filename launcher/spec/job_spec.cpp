@@ -80,6 +80,21 @@ std::optional<UsageError> read_stopping(const CommandLine& line, JobSpec& spec) 
   return std::nullopt;
 }
 
+std::optional<UsageError> read_watch(const CommandLine& line, JobSpec& spec) {
+  spec.collective_reader =
+      !line.is_on(Flag::no_collective_reader) && !line.is_on(Flag::no_crash_capture);
+  std::optional<std::string> text = line.text(Flag::watch);
+  if (!text) spec.watch.emplace();
+  if (!text || text == "off") return std::nullopt;
+  const double unit = text->ends_with('h') ? 3600 : text->ends_with('m') ? 60 : 1;
+  if (unit > 1 || text->ends_with('s')) text->pop_back();
+  const double seconds = parse_number(*text).value_or(-1) * unit;
+  if (seconds < 0)
+    return line.bad_value(Flag::watch, "give a time such as 90, 90s, 10m or 1h, or off");
+  if (seconds > 0) spec.watch = {std::min(seconds, kLongestTimeoutSeconds), false};
+  return std::nullopt;
+}
+
 std::optional<UsageError> read_hang_detection(const CommandLine& line, JobSpec& spec) {
   const double seconds = line.number(Flag::hang_timeout).value_or(0);
   if (seconds < 0) return line.bad_value(Flag::hang_timeout, "give seconds, or 0 for off");
@@ -294,7 +309,7 @@ Result<JobSpec, UsageError> read_job_spec(const CommandLine& line, const Environ
                .output = std::move(*output),
                .findings = entry->findings};
   for (const Step step :
-       {read_compatibility, read_stopping, read_hang_detection, read_checks_and_reports,
+       {read_compatibility, read_stopping, read_hang_detection, read_watch, read_checks_and_reports,
         read_preload, read_placement, read_record, read_devices, read_slips}) {
     if (auto error = step(line, spec)) return *error;
   }

@@ -20,6 +20,12 @@ inline constexpr const char* kLauncherOnlyVariables[] = {"DDPRUN_TOKEN", "DDPRUN
                                                          "DDPRUN_ON_EVENT", "DDPRUN_METRICS_FILE"};
 
 /// Everything the command line and the environment say about the job.
+struct WatchSpec {
+  double patience = 300;  // in seconds
+  /// A rank that computes or writes is given longer, unless the user has named a patience.
+  bool spares_busy_ranks = true;
+};
+
 struct JobSpec {
   CommandLine line;
   Environment environment;
@@ -41,10 +47,12 @@ struct JobSpec {
   std::chrono::seconds shutdown_timeout{30};
   std::optional<std::chrono::steady_clock::duration> hang_timeout;
   std::optional<ProgressPattern> progress_pattern;
+  std::optional<WatchSpec> watch;
   std::optional<std::chrono::steady_clock::duration> uninterruptible_timeout;
 
   PreflightMode preflight = PreflightMode::on;
   bool crash_capture = true;
+  bool collective_reader = true;
   bool log_events = false;
   std::string report_path;
   std::string termination_log;

@@ -46,6 +46,8 @@ enum class Flag {
   no_crash_capture,
   hang_timeout,
   progress_pattern,
+  watch,
+  no_collective_reader,
   on_event,
   metrics_file,
   program_exit_code,

@@ -16,7 +16,9 @@
 #include "supervisor/capture/inheritance.h"
 #include "supervisor/capture/libc.h"
 #include "supervisor/capture/python.h"
+#include "supervisor/capture/reader_start.h"
 #include "supervisor/capture/recorder.h"
+#include "supervisor/capture/variables.h"
 
 namespace ddprun::capture {
 namespace {
@@ -81,7 +83,13 @@ void die(const Fault& fault, siginfo_t* info) {
   sigset_t before;
   sigfillset(&all);
   sigprocmask(SIG_SETMASK, &all, &before);
-  if (manages(number)) record(is_raised_again(fault) ? slots[number].handled : fault);
+  if (manages(number)) {
+    record(is_raised_again(fault) ? slots[number].handled : fault);
+    if (number == SIGABRT) {  // as NCCL's watchdog ends a rank; after a fault, memory is suspect
+      send_changed_variables();
+      tell_reader_of_abort();
+    }
+  }
 
   // Delivered on return, with the same details and registers, so status and core are unchanged.
   const struct sigaction fatal{};
@@ -207,6 +215,7 @@ void adopt_process() { owner = current_pid(); }
   if (!is_python) hide_faulthandler_variable();  // it may yet load Python, unknown to us
   if (!is_glibc() || !find_launcher()) return;
   adopt_process();
+  remember_variables();
   __register_atfork(nullptr, nullptr, adopt_process, nullptr);
   stack_t stack{};
   if (sigaltstack(nullptr, &stack) == 0 && (stack.ss_flags & SS_DISABLE) != 0) {

@@ -65,6 +65,17 @@ const char* own_path() {
   return own != nullptr ? own->l_name : nullptr;
 }
 
+// A library's code lies between its start and its dynamic section.
+bool is_code_of(const void* address, const char* file_name) {
+  const auto place = reinterpret_cast<Elf64_Addr>(address);
+  for (const link_map* library = own_entry(); library != nullptr; library = library->l_next) {
+    if (place < library->l_addr || place >= reinterpret_cast<Elf64_Addr>(library->l_ld)) continue;
+    const char* slash = strrchr(library->l_name, '/');
+    if (slash != nullptr && strcmp(slash + 1, file_name) == 0) return true;
+  }
+  return false;
+}
+
 void* next_function(const char* name) {
   for (const link_map* library = own_entry(); library != nullptr;) {
     library = library->l_next;

@@ -53,6 +53,20 @@ struct SyncRequest {
   uint64_t inode;
 };
 
+inline constexpr const char* kPlacingVariables[] = {
+    "CUDA_VISIBLE_DEVICES", "MASTER_ADDR", "MASTER_PORT",     "RANK",
+    "LOCAL_RANK",           "WORLD_SIZE",  "LOCAL_WORLD_SIZE"};
+
+/// Their values as a process ended.
+struct Variables {
+  int32_t pid;
+  int32_t parent;
+  struct {
+    char is_set;
+    char text[511];
+  } values[sizeof kPlacingVariables / sizeof *kPlacingVariables];
+};
+
 /// Queued with this value, the signal asks a Python process for its stacks. A process that knows
 /// nothing of that ignores it.
 inline constexpr int kStackSignal = SIGURG;

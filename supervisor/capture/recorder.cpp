@@ -289,6 +289,12 @@ void record(const Fault& fault) {
   ddprun_call_on_stack(record_through_helper, recorder_stack + sizeof recorder_stack);
 }
 
+void send_without_waiting(const void* message, size_t size) {
+  const long socket = syscall(SYS_socket, AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+  syscall(SYS_sendto, socket, message, size, MSG_NOSIGNAL | MSG_DONTWAIT, &launcher, launcher_size);
+  syscall(SYS_close, socket);
+}
+
 void send_printed(void (*print)()) {
   // Before glibc 2.25, which brought getrandom, clone overwrote the calling thread's cached id.
   if (&getrandom == nullptr) return;

@@ -14,6 +14,9 @@ long connect_to_launcher();
 /// on a small stack, and returns within a few seconds whatever state the process is in.
 void record(const Fault& fault);
 
+/// One datagram to the launcher, which is lost if there is no room for it.
+void send_without_waiting(const void* message, size_t size);
+
 inline constexpr int kStackDescriptor = 0;
 
 /// Sends the launcher what `print` writes to kStackDescriptor. It runs in a helper process that

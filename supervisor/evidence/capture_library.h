@@ -24,6 +24,9 @@ std::optional<CaptureLibrary> extract_capture_library(const Environment& environ
                                                       const std::string& program,
                                                       bool job_ends_with_us);
 
+/// The same for the reader of collectives, which that library loads.
+std::optional<CaptureLibrary> extract_reader(const Environment& environment, bool job_ends_with_us);
+
 /// Makes programs started with `environment` load the library and report to `socket_name`.
 void enable_capture(Environment& environment, const CaptureLibrary& library,
                     const std::string& socket_name);

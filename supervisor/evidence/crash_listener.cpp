@@ -95,6 +95,7 @@ void CrashListener::read_pending() {
       capture::Record crash;
       capture::Stacks stacks;
       capture::SyncRequest sync;
+      capture::Variables variables;
     } raw;
     iovec data{&raw, sizeof raw};
     alignas(cmsghdr) char control[CMSG_SPACE(sizeof(ucred))];
@@ -112,6 +113,8 @@ void CrashListener::read_pending() {
     if (!is_ours) continue;
     if (size == sizeof raw.crash) {
       on_crash_({crash_from(raw.crash), raw.crash.session, raw.crash.local_rank});
+    } else if (size == sizeof raw.variables && on_variables) {
+      on_variables(raw.variables);
     } else if (size == sizeof raw.stacks && on_stack) {
       on_stack(raw.stacks.pid, std::string(field_text(raw.stacks.text)));
     }

@@ -29,6 +29,9 @@ class CrashListener {
   /// Gets a process's fsync of a pipe, which waits for the errno, or 0, given to `answer`.
   std::function<void(dev_t, ino_t, std::function<void(int)> answer)> on_sync;
 
+  /// Gets the variables of a process that changed some, as it ends.
+  std::function<void(const capture::Variables&)> on_variables;
+
   /// Empty if no socket could be made.
   const std::string& socket_name() const { return name_; }
 

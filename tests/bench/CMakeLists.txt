@@ -1,2 +1,4 @@
 add_executable(simulated_members EXCLUDE_FROM_ALL simulated_members.cpp ../unit/rendezvous/cluster.cpp)
 target_link_libraries(simulated_members rendezvous)
+add_executable(simulated_blame EXCLUDE_FROM_ALL simulated_blame.cpp)
+target_link_libraries(simulated_blame diagnosis)

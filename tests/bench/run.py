@@ -14,6 +14,7 @@ from pathlib import Path
 
 import launch_measures as launch
 import rendezvous_measures as rendezvous
+import watch_measures as watch
 from launch_measures import Launcher
 from results import Row, chart, table
 
@@ -181,6 +182,16 @@ class Benchmark:
         [seconds] = self.medians(listing, self.ddprun)
         yield Row("`ddprun runs --all` over 10,000 runs", f"{seconds:.2f} s", "1 s", f"{seconds:.2f} s", seconds <= 1)
 
+    def watch(self) -> Iterator[Row]:
+        readers, own = watch.cost_percent(self.ddprun, self.output)
+        figures = f"the readers {readers:.3f}%, the whole launcher {own:.3f}%"
+        total = readers + own
+        yield Row("The watch, share of 2 busy ranks' CPU time", figures, "under 0.5%", f"{total:.2f}%", total < 0.5)
+        trials = [watch.simulated_blame(self.build / "tests/bench/simulated_blame", 16_384) for _ in range(3)]
+        seconds, mib = (statistics.median(column) for column in zip(*trials, strict=True))
+        figures = f"{seconds:.2f} s, {mib:.0f} MiB"
+        yield Row("Blame for 16,384 simulated ranks", figures, "1 s, 256 MiB", figures, seconds <= 1 and mib <= 256)
+
     def scale(self) -> Iterator[Row]:
         def medians(trial: Callable[[Path, int], tuple[float, ...]], program: Path, nodes: int) -> list[float]:
             return [
@@ -212,6 +223,7 @@ MEASURES = [
     "tee",
     "store",
     "runs",
+    "watch",
     "scale",
 ]
 

@@ -104,6 +104,43 @@ def timeout_for_a_peer():
     time.sleep(600)
 
 
+def graphs_beside_the_reader():
+    """Captures graphs while collectives advance, and then while the counters stand still and entries are read."""
+    data = torch.ones(1, device=start())
+    for advancing in (True, False):
+        for _ in range(8):
+            if advancing:
+                dist.all_reduce(data)
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph):
+                data += 1
+                time.sleep(0.4)
+            graph.replay()
+    assert data.item() == 17, data
+    os.write(1, b"trained among 1\n")
+    dist.destroy_process_group()
+
+
+def stall_behind_a_kernel():
+    data = torch.ones(1, device=start())
+    dist.all_reduce(data)
+    torch.cuda.synchronize()
+    torch.cuda._sleep(20 * 10**9)
+    dist.all_reduce(data)
+    data.item()
+    dist.destroy_process_group()
+
+
+def both_send():
+    """The first exchange sets the communicator up. The tensor is too large for a send to finish alone."""
+    data = torch.ones(1 << 26, device=start())
+    peer = 1 - dist.get_rank()
+    dist.send(data, peer) if peer else dist.recv(data, peer)
+    torch.cuda.synchronize()
+    dist.send(data, peer)
+    torch.cuda.synchronize()
+
+
 def hold_memory():
     """Holds 30% of the GPU, until its input ends."""
     device = torch.cuda.current_device()

@@ -163,6 +163,16 @@ class OneGpu(Case):
         self.job("timeout_behind_a_kernel")
         self.assert_cause("collective-timeout")
 
+    def test_the_reader_leaves_graph_captures_alone(self):
+        self.job("graphs_beside_the_reader", "--watch", 1)
+        self.assert_trained()
+        self.assertEqual(self.finding("stall"), "there is no stall")
+
+    def test_the_reader_sees_a_collective_that_waits_behind_a_kernel(self):
+        self.job("stall_behind_a_kernel", "--watch", 2)
+        self.assertEqual(self.code, 0, self.output)
+        self.assertIn("has issued all_reduce #2", self.finding("stall"), self.output)
+
 
 class TwoGpus(Case):
     gpus = 2
@@ -172,8 +182,14 @@ class TwoGpus(Case):
         self.assert_cause("duplicate-gpu")
 
     def test_an_nccl_timeout_while_a_peer_is_away(self):
-        self.job("timeout_for_a_peer", "--nproc", 2)
-        self.assert_cause("collective-timeout")
+        self.job("timeout_for_a_peer", "--nproc", 2, "--watch", 3)
+        self.assert_cause("collective-timeout", rank=1)
+        self.assertRegex(self.finding("stall"), "all_reduce #2 .*which rank 1 .*has not issued", self.output)
+
+    def test_the_reader_sees_a_deadlock_of_sends(self):
+        self.job("both_send", "--nproc", 2, "--hang-timeout", 30)
+        self.assert_cause("collective-mismatch")
+        self.assertIn("deadlock", self.report["root_cause"]["summary"])
 
 
 del Case  # or unittest would run its cases once more

@@ -104,6 +104,21 @@ int nvmlDeviceGetCudaComputeCapability(Device* device, int* major, int* minor) {
   return status_of(__func__, device->gpu);
 }
 
+int nvmlDeviceGetUtilizationRates(Device* device, nvml::Utilization* use) {
+  use->gpu = number("BUSY", device->gpu, 100);
+  return status_of(__func__, device->gpu);
+}
+
+int nvmlDeviceGetClockInfo(Device* device, int, unsigned* megahertz) {
+  *megahertz = number("MEGAHERTZ", device->gpu, 1980);
+  return status_of(__func__, device->gpu);
+}
+
+int nvmlDeviceGetCurrentClocksThrottleReasons(Device* device, unsigned long long* reasons) {
+  *reasons = number("CLOCK_REASONS", device->gpu, 0);
+  return status_of(__func__, device->gpu);
+}
+
 int nvmlDeviceGetComputeMode(Device* device, int* mode) {
   *mode = number("COMPUTE_MODE", device->gpu, 0);
   return status_of(__func__, device->gpu);

@@ -42,11 +42,16 @@ struct Gpu {
   bool mig_enabled = false;
   std::vector<std::string> mig_uuids;
   std::vector<GpuProcess> processes;
+  // These three are read only while a job runs.
+  std::optional<int> busy_percent;
+  std::optional<int> megahertz;
+  uint64_t clock_reasons = 0;
 };
 BOOST_DESCRIBE_STRUCT(Gpu, (),
                       (index, name, uuid, bus_id, fault, recovery_action, repair_pending,
                        remap_failed, outside_fabric, is_numa_node, total_bytes, used_bytes,
-                       capability, compute_mode, licensed, mig_enabled, mig_uuids, processes))
+                       capability, compute_mode, licensed, mig_enabled, mig_uuids, processes,
+                       busy_percent, megahertz, clock_reasons))
 
 /// Who listed the GPUs. CUDA's list has the visibility variable applied already.
 BOOST_DEFINE_ENUM_CLASS(GpuSource, none, nvml, cuda, rocm)

@@ -40,6 +40,10 @@ constexpr unsigned char kFabricNotStarted = 1;
 constexpr unsigned char kFabricInProgress = 2;
 constexpr unsigned char kFabricCompleted = 3;
 constexpr unsigned kTextSize = 96;
+constexpr int kSmClock = 1;
+constexpr uint64_t kHardwareSlowdown = 0x08;
+constexpr uint64_t kThermalSlowdown = 0x20 | 0x40;  // by software and by hardware
+constexpr uint64_t kPowerBrake = 0x80;
 
 struct PciInfo {
   char legacy_bus_id[16];
@@ -49,6 +53,10 @@ struct PciInfo {
 
 struct Memory {
   uint64_t total, free, used;
+};
+
+struct Utilization {
+  unsigned gpu, memory;
 };
 
 struct ProcessInfo {
@@ -122,6 +130,10 @@ constexpr Symbol<int(Handle, int*)> kRetirementPending{"nvmlDeviceGetRetiredPage
 constexpr Symbol<int(Handle, unsigned*)> kNumaNode{"nvmlDeviceGetNumaNodeId"};
 constexpr Symbol<int(Handle, VersionedFabricInfo*)> kFabric{"nvmlDeviceGetGpuFabricInfoV"};
 constexpr Symbol<int(Handle, FabricInfo*)> kOldFabric{"nvmlDeviceGetGpuFabricInfo"};
+constexpr Symbol<int(Handle, Utilization*)> kUtilization{"nvmlDeviceGetUtilizationRates"};
+constexpr Symbol<int(Handle, int, unsigned*)> kClock{"nvmlDeviceGetClockInfo"};
+constexpr Symbol<int(Handle, unsigned long long*)> kClockReasons{
+    "nvmlDeviceGetCurrentClocksThrottleReasons"};
 
 // Never called. The first came with WideProcessInfo, and the second with its withdrawal.
 constexpr Symbol<void> kProtectedMemory{"nvmlDeviceGetConfComputeMemSizeInfo"};

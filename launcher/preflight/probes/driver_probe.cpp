@@ -45,6 +45,7 @@ class GpuReader {
     read_identity();
     read_mig();
     if (detail == GpuDetail::identity) return;
+    if (detail == GpuDetail::load) return read_load();
     if (nvml::Memory memory{}; ask(nvml::kMemory, &memory)) {
       gpu_.total_bytes = memory.total;
       gpu_.used_bytes = memory.used;
@@ -53,11 +54,7 @@ class GpuReader {
     // Drivers before 550 cannot be asked, so the names of Grace's GPUs count too.
     unsigned node = 0;
     gpu_.is_numa_node = ask(nvml::kNumaNode, &node) || contains_any(gpu_.name, {"GH200", "GB200"});
-    if (library_.find(nvml::kProtectedMemory) && !library_.find(nvml::kProcessDetails)) {
-      read_processes<nvml::WideProcessInfo>();
-    } else {
-      read_processes<nvml::ProcessInfo>();
-    }
+    read_users(/*named=*/true);
     read_licence();
     read_health();
     read_fabric();
@@ -84,8 +81,24 @@ class GpuReader {
     }
   }
 
+  void read_load() {
+    if (nvml::Utilization use{}; ask(nvml::kUtilization, &use)) gpu_.busy_percent = use.gpu;
+    if (unsigned clock = 0; ask(nvml::kClock, nvml::kSmClock, &clock)) gpu_.megahertz = clock;
+    if (unsigned long long reasons = 0; ask(nvml::kClockReasons, &reasons))
+      gpu_.clock_reasons = reasons;
+    read_users(/*named=*/false);  // reading a rank's mappings would hold up its page faults
+  }
+
+  void read_users(bool named) {
+    if (library_.find(nvml::kProtectedMemory) && !library_.find(nvml::kProcessDetails)) {
+      read_processes<nvml::WideProcessInfo>(named);
+    } else {
+      read_processes<nvml::ProcessInfo>(named);
+    }
+  }
+
   template <typename Record>
-  void read_processes() {
+  void read_processes(bool named) {
     std::vector<Record> found(kMaxGpuProcesses);
     unsigned count = kMaxGpuProcesses;
     if (!ask(nvml::kProcesses, &count, found.data())) return;
@@ -94,7 +107,7 @@ class GpuReader {
       GpuProcess& process = gpu_.processes.emplace_back();
       process.pid = static_cast<int>(info.pid);
       if (info.used_bytes != UINT64_MAX) process.used_bytes = info.used_bytes;
-      process.name = name_of_cuda_process(process.pid);
+      if (named) process.name = name_of_cuda_process(process.pid);
     }
   }
 

@@ -10,7 +10,7 @@ namespace ddprun::preflight {
 enum class CudaUse { never, if_nvml_cannot_tell, always };
 
 /// A caller that must have the list asks for no more, since any call can hang or crash.
-enum class GpuDetail { identity, all };
+enum class GpuDetail { identity, all, load };
 
 /// Asks the NVIDIA driver in a child, which works while the caller does something else.
 class DriverProbe {

@@ -246,7 +246,7 @@ Ranks Analysis::select(const std::function<bool(const RankAnalysis&)>& wanted) c
 std::optional<Diagnosis> decide(const Analysis& analysis) {
   std::optional<Diagnosis> diagnosis;
   if (analysis.evidence.saved_log) {
-    diagnosis = strongest_sign_in_log(analysis);
+    diagnosis = diagnose_dumps(analysis, strongest_sign_in_log(analysis));
   } else {
     for (const auto rule : kLiveRules) {
       diagnosis = rule(analysis);

@@ -9,6 +9,7 @@
 
 #include "supervisor/diagnosis/blame/rank_failure.h"
 #include "supervisor/diagnosis/blame/stacks.h"
+#include "supervisor/diagnosis/collectives/standoff.h"
 
 namespace ddprun {
 
@@ -41,7 +42,7 @@ struct RankFailed {
 
 /// Ranks waited for one that printed no error.
 struct Stall {
-  enum class Shape { early_exit, mismatch, straggler, unclear };
+  enum class Shape { early_exit, mismatch, straggler, unclear, as_recorded };
 
   Shape shape = Shape::unclear;
   std::optional<RankFailed> waiter;  // one that gave up; unset if --hang-timeout ended the wait
@@ -49,6 +50,7 @@ struct Stall {
   std::vector<StackGroup> groups;    // of those
   Ranks suspects;
   std::optional<StackGroup> suspects_group;  // set if they all stand in one place
+  std::optional<Standoff> standoff;          // if the records of collectives decided it
 };
 
 struct Stopped {
@@ -107,6 +109,9 @@ const RankAnalysis* silent_culprit(const Analysis& analysis, const RankAnalysis&
 /// For a live attempt in which ranks failed only for want of another. `first` is one of them.
 Diagnosis diagnose_victims(const Analysis& analysis, const RankAnalysis& first);
 Diagnosis diagnose_hang(const Analysis& analysis);
+/// For saved dumps of the flight recorder. `from_log` is what the logs beside them showed.
+std::optional<Diagnosis> diagnose_dumps(const Analysis& analysis,
+                                        std::optional<Diagnosis> from_log);
 
 /// Adds the signs, and lets those that came true replace the cause.
 void refine(const Analysis& analysis, Diagnosis& diagnosis);

@@ -120,7 +120,73 @@ Diagnosis blame_suspects(const Analysis& analysis, Diagnosis diagnosis, Stall st
   return diagnosis;
 }
 
+std::optional<Standoff> standoff_of(const Analysis& analysis) {
+  std::vector<Party> parties;
+  for (const RankAnalysis& each : analysis.ranks) {
+    const RankOutcome& rank = *each.outcome;
+    if (!rank.rank) continue;
+    parties.push_back({*rank.rank, rank.collectives ? &*rank.collectives : nullptr,
+                       each.is_victim(), each.left_cleanly()});
+  }
+  return find_standoff(parties);
+}
+
+/// Unless ranks are merely behind, the cause may be another than `diagnosis` has.
+Diagnosis as_recorded(const Analysis& analysis, Diagnosis diagnosis, Stall stall) {
+  using enum Standoff::Shape;
+  const Standoff& standoff = *stall.standoff;
+  if (standoff.shape == mismatch || standoff.shape == deadlock)
+    diagnosis.cause = &analysis.catalogue.at(cause_id::kCollectiveMismatch);
+  diagnosis.confidence = standoff.is_certain && standoff.shape != all_issued ? Confidence::confirmed
+                                                                             : Confidence::likely;
+  diagnosis.rank.reset();
+  diagnosis.point_at(with_numbers(analysis, standoff.culprits));
+  if (standoff.shape == deadlock) diagnosis.rank.reset();
+  stall.shape = Stall::Shape::as_recorded;
+  diagnosis.grounds = std::move(stall);
+  return diagnosis;
+}
+
+/// Nothing where the records leave it to the stacks.
+std::optional<Diagnosis> blame_from_records(const Analysis& analysis, const Diagnosis& diagnosis,
+                                            Stall stall) {
+  stall.standoff = standoff_of(analysis);
+  if (!stall.standoff) return std::nullopt;
+  if (stall.standoff->shape != Standoff::Shape::behind)
+    return as_recorded(analysis, diagnosis, std::move(stall));
+  Ranks behind = with_numbers(analysis, stall.standoff->culprits);
+  std::erase_if(behind, std::mem_fn(&RankAnalysis::left_cleanly));
+  if (behind.empty()) return early_exit(analysis, stall);
+
+  // Some calls leave no record, so a rank that is behind may itself be waiting.
+  Ranks free;
+  for (const RankAnalysis* each : behind) {
+    const std::string collective = group_ranks({each})[0].collective;
+    if (!each->is_victim() && scan::is_one_of(collective, {"", "backward"})) free.push_back(each);
+  }
+  if (free.empty() && !stall.standoff->is_certain) return std::nullopt;
+  const Ranks& blamed = free.empty() ? behind : free;
+  const StackGroups groups = group_ranks(blamed);
+  stall.standoff->culprits = numbers_of(blamed);
+  const bool is_stopped = groups.size() == 1 && groups[0].stopped;
+  return blame_suspects(analysis, diagnosis, stall,
+                        {numbers_of(blamed), groups.size() == 1 ? &groups[0] : nullptr,
+                         is_stopped || (stall.standoff->is_certain && !free.empty())});
+}
+
 }  // namespace
+
+std::optional<Diagnosis> diagnose_dumps(const Analysis& analysis,
+                                        std::optional<Diagnosis> from_log) {
+  using namespace cause_id;
+  if (from_log && !scan::is_one_of(from_log->cause->id, {kCollectiveTimeout, kCollectiveMismatch}))
+    return from_log;
+  Stall stall{.standoff = standoff_of(analysis)};
+  if (!stall.standoff) return from_log;
+  const Diagnosis diagnosis{.cause = from_log ? from_log->cause : &analysis.catalogue.at(kHang),
+                            .exit_code = from_log ? from_log->exit_code : 1};
+  return as_recorded(analysis, diagnosis, std::move(stall));
+}
 
 Diagnosis diagnose_victims(const Analysis& analysis, const RankAnalysis& first) {
   // Once one rank has timed out and gone, the others lose it.
@@ -128,6 +194,9 @@ Diagnosis diagnose_victims(const Analysis& analysis, const RankAnalysis& first) 
   Diagnosis own = blame(analysis, timed_out.empty() ? first : *timed_out[0]);
   Stall stall = stall_of(analysis);
   stall.waiter = std::get<RankFailed>(own.grounds);
+  if (const auto recorded =
+          timed_out.empty() ? std::nullopt : blame_from_records(analysis, own, stall))
+    return *recorded;
   const Suspects suspects =
       timed_out.empty()
           ? Suspects()
@@ -148,12 +217,13 @@ Diagnosis diagnose_victims(const Analysis& analysis, const RankAnalysis& first) 
 
 Diagnosis diagnose_hang(const Analysis& analysis) {
   const Stall stall = stall_of(analysis);
+  const Diagnosis hang{.cause = &analysis.catalogue.at(cause_id::kHang),
+                       .host = stall.present.empty() ? "" : stall.present[0]->outcome->host};
+  if (const auto recorded = blame_from_records(analysis, hang, stall)) return *recorded;
   const bool all_wait =
       !stall.groups.empty() && std::ranges::all_of(stall.groups, is_in_collective);
   if (all_wait && stall.present.size() < analysis.ranks.size()) return early_exit(analysis, stall);
   if (is_mismatch(stall.groups)) return mismatch(analysis, stall, 1);
-  const Diagnosis hang{.cause = &analysis.catalogue.at(cause_id::kHang),
-                       .host = stall.present.empty() ? "" : stall.present[0]->outcome->host};
   return blame_suspects(analysis, hang, stall, find_suspects(stall.groups, {}));
 }
 

@@ -27,6 +27,17 @@ CauseGroup check_causes() {
        .explanation = "The log folder cannot be made or written.",
        .fixes = {{"give --log-dir a folder that this user may write to"}}},
 
+      {.id = kStall,
+       .explanation =
+           "Ranks wait in a collective, and none has moved for as long as --watch allows; "
+           "or a rank has raised an exception and cannot exit. Nothing is stopped.",
+       .fixes = {{"look at where the named rank stands; --hang-timeout ends such a job"}}},
+
+      {.id = kSlowRank,
+       .explanation = "One rank steadily reaches its collectives after the others, or its GPU runs "
+                      "well below their clock. The whole job goes at its pace.",
+       .fixes = {{"compare its data, its extra work and its machine with the others'"}}},
+
       {.id = kOutputLost,
        .explanation = "Some of the ranks' output could not be written, as on a full disk. The job "
                       "went on without it.",

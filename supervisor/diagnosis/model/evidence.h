@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "supervisor/diagnosis/model/collectives.h"
 #include "supervisor/diagnosis/model/finding.h"
 #include "supervisor/diagnosis/model/verdict.h"
 
@@ -99,6 +100,8 @@ struct RankOutcome {
   std::string stderr_tail;
   std::string error_file;  // the content of error.json, which may be anything
   std::vector<CrashRecord> crashes;
+  std::optional<CollectiveRecord> collectives;  // unset if it had no reader, or none was asked
+  std::vector<ChangedVariable> changed_variables;
 
   /// In place of the tails, for a saved log, which may be too long to keep.
   std::shared_ptr<const OutputClues> output;

@@ -20,7 +20,7 @@ BOOST_DESCRIBE_STRUCT(ProcessSnapshot, (), (pid, name, state, system_call, waits
 BOOST_DESCRIBE_STRUCT(RankOutcome, (),
                       (rank, local_rank, host, pid, exit_code, signal, core_dumped, ended_at,
                        unkillable, oom_kill_age, stopped_by_launcher, snapshots, stdout_tail,
-                       stderr_tail, error_file, crashes))
+                       stderr_tail, error_file, crashes, collectives, changed_variables))
 BOOST_DESCRIBE_STRUCT(Volume, (), (path, space, free_inodes))
 BOOST_DESCRIBE_STRUCT(Interruption, (), (signal, from_terminal, sender, cause_id, evidence))
 BOOST_DESCRIBE_STRUCT(NodeEvidence, (),
@@ -45,6 +45,12 @@ void keep_first(std::vector<T>& items, size_t count) {
   if (items.size() > count) items.resize(count);
 }
 
+void keep_last_groups(CollectiveRecord& record, size_t count) {
+  if (record.groups.size() <= count) return;
+  record.groups.erase(record.groups.begin(), record.groups.end() - static_cast<ptrdiff_t>(count));
+  record.is_cut = true;
+}
+
 void shorten(Evidence& evidence, size_t tail_bytes) {
   const size_t items = tail_bytes / 128;
   for (RankOutcome& rank : evidence.ranks) {
@@ -53,10 +59,31 @@ void shorten(Evidence& evidence, size_t tail_bytes) {
     if (rank.error_file.size() > tail_bytes) rank.error_file.clear();
     keep_first(rank.snapshots, items + 1);
     keep_first(rank.crashes, items + 1);
+    keep_first(rank.changed_variables, items);
+    if (rank.collectives) keep_last_groups(*rank.collectives, items / 2 + 1);
     for (ProcessSnapshot& process : rank.snapshots) keep_first(process.stack, items);
     for (CrashRecord& crash : rank.crashes) keep_first(crash.backtrace, items);
   }
   for (NodeEvidence& node : evidence.nodes) keep_first(node.kernel_log, items);
+}
+
+void drop_empty_members(codec::Json& json) {
+  if (!json.is_structured()) return;
+  codec::Json kept = codec::Json::object();
+  for (const auto& item : json.items()) {
+    codec::Json& value = item.value();
+    drop_empty_members(value);
+    const bool is_empty = value.is_null() || value == "" || (value.is_array() && value.empty());
+    if (json.is_object() && !is_empty) kept[item.key()] = std::move(value);
+  }
+  if (json.is_object()) json = std::move(kept);
+}
+
+/// A missing key is read as empty, and the judge of a large job has that much less to parse.
+std::string compact_json(const Evidence& evidence) {
+  codec::Json json = codec::write(evidence);
+  drop_empty_members(json);
+  return codec::dump(json, -1);
 }
 
 }  // namespace
@@ -67,14 +94,14 @@ std::string encode_evidence(const Evidence& evidence, size_t max_bytes) {
     for (std::string* text : {&rank.stdout_tail, &rank.stderr_tail, &rank.error_file})
       *text = mask_secrets(*text);
   }
-  std::string encoded = codec::dump(codec::write(shorter), -1);
+  std::string encoded = compact_json(shorter);
   if (encoded.size() <= max_bytes) return encoded;
 
   size_t tail_bytes =
       std::min<size_t>(64 << 10, max_bytes / std::max<size_t>(evidence.ranks.size(), 1));
   for (;; tail_bytes /= 2) {
     shorten(shorter, tail_bytes);
-    encoded = codec::dump(codec::write(shorter), -1);
+    encoded = compact_json(shorter);
     if (encoded.size() <= max_bytes) return encoded;
     if (tail_bytes == 0) break;
   }
@@ -84,7 +111,7 @@ std::string encode_evidence(const Evidence& evidence, size_t max_bytes) {
   });
   while (encoded.size() > max_bytes && !shorter.ranks.empty()) {
     shorter.ranks.resize(shorter.ranks.size() / 2);
-    encoded = codec::dump(codec::write(shorter), -1);
+    encoded = compact_json(shorter);
   }
   return encoded.size() <= max_bytes ? encoded : "{}";
 }

@@ -2,6 +2,7 @@
 
 #include <boost/describe/class.hpp>
 #include <boost/describe/enum.hpp>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,10 +19,11 @@ struct Finding {
   std::vector<std::string> evidence;
   std::vector<std::string> fixes;
   std::string host;
+  std::optional<int> rank;  // that it is about
 
   bool operator==(const Finding&) const = default;
 };
-BOOST_DESCRIBE_STRUCT(Finding, (), (id, severity, host, summary, evidence, fixes))
+BOOST_DESCRIBE_STRUCT(Finding, (), (id, severity, host, rank, summary, evidence, fixes))
 
 /// Where the job runs, which decides how a fix is worded.
 enum class Platform { unknown, bare, docker, kubernetes, slurm };

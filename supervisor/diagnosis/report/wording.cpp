@@ -8,6 +8,7 @@
 #include "supervisor/base/text.h"
 #include "supervisor/diagnosis/model/exit_status.h"
 #include "supervisor/diagnosis/report/report.h"
+#include "supervisor/diagnosis/report/standoff_wording.h"
 #include "supervisor/diagnosis/scan/scan.h"
 
 namespace ddprun {
@@ -74,6 +75,7 @@ class Writer {
     verdict_.exit_code = diagnosis_.exit_code;
     verdict_.interrupted = diagnosis_.interrupted;
     if (verdict_.id == cause_id::kGpuCountMismatch) add_gpus_seen();
+    add_changed_variables();
     add_pointers();
     if (diagnosis_.cause) add_advice(*diagnosis_.cause);
     make_printable(verdict_);
@@ -248,7 +250,9 @@ class Writer {
       add_early_exit(stall);
       return waiter ? lead_with(symptom) : verdict_.evidence.push_back(symptom);
     }
+    if (stall.shape == Stall::Shape::as_recorded) return add_as_recorded(stall, symptom);
     if (stall.shape == Stall::Shape::mismatch) {
+      add_missing_records(stall);
       verdict_.summary = stall.groups.size() == 2 ? stall.groups[1].description + ", while " +
                                                         stall.groups[0].description
                                                   : "the ranks wait in different collectives";
@@ -258,6 +262,12 @@ class Writer {
     if (waiter) {
       add(*stall.waiter);
       verdict_.evidence = {symptom};
+    }
+    if (stall.standoff) {
+      const std::string finding = add_standoff(*stall.standoff);
+      verdict_.evidence.insert(verdict_.evidence.begin() + (waiter ? 1 : 0), finding);
+    } else {
+      add_missing_records(stall);
     }
     add_stacks(stall.groups);
     if (stall.shape == Stall::Shape::straggler) add_straggler(stall);
@@ -270,6 +280,35 @@ class Writer {
     } else {
       add_line(verdict_.notes, "every rank was waiting, so none is to blame");
     }
+  }
+
+  /// Returns its summary.
+  std::string add_standoff(const Standoff& standoff) {
+    StandoffWords words = word_standoff(standoff, analysis_.all());
+    std::ranges::move(words.evidence, std::back_inserter(verdict_.evidence));
+    if (!words.usual_reason.empty()) verdict_.fixes.push_back(words.usual_reason);
+    return words.summary;
+  }
+
+  void add_as_recorded(const Stall& stall, const std::string& symptom) {
+    verdict_.summary = add_standoff(*stall.standoff);
+    if (!analysis_.evidence.saved_log) verdict_.evidence.push_back(symptom);
+  }
+
+  void add_missing_records(const Stall& stall) {
+    if (std::string note = describe_missing_records(stall.present); !note.empty())
+      verdict_.notes.push_back(std::move(note));
+  }
+
+  /// Those of a blamed rank, or of any where none is blamed.
+  void add_changed_variables() {
+    const auto rank = std::ranges::find_if(analysis_.ranks, [&](const RankAnalysis& each) {
+      return !each.outcome->changed_variables.empty() &&
+             (!diagnosis_.rank || std::ranges::binary_search(diagnosis_.ranks, each.outcome->rank));
+    });
+    if (rank == analysis_.ranks.end() || diagnosis_.interrupted) return;
+    std::ranges::move(describe_changed_variables(*rank->outcome),
+                      std::back_inserter(verdict_.evidence));
   }
 
   /// The end of a hang's summary.

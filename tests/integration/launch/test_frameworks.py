@@ -61,3 +61,16 @@ def test_lightning_s_own_signal_handling_does_not_hide_the_culprit(box):
     run = box.run("--nproc=2", "job.py", python=PYTHON)
     assert (run.code, run.cause["id"], run.cause["ranks"]) == (1, "python-exception", [1])
     assert "bad batch" in run.cause["summary"]
+
+
+@pytest.mark.parametrize("name", ["ddp", "fsdp", "pipeline", "trainer"])
+def test_ten_healthy_runs_give_no_warning_and_the_losses_that_they_have_without_the_reader(box, name):
+    def losses(flag):
+        run = box.run("--nproc=2", flag, SCRIPTS / "healthy.py", name, python=PYTHON)
+        assert run.code == 0 and "warning[" not in run.stderr, run.stderr
+        return json.loads((box.folder / "losses.json").read_text())
+
+    expected = losses("--no-collective-reader")
+    assert len(expected) >= 60
+    for _ in range(10):
+        assert losses("--watch=1") == expected

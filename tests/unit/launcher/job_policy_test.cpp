@@ -222,5 +222,17 @@ TEST_F(JobTranscript, ARendezvousThatFailsStopsTheRanksBeforeTheVerdict) {
   EXPECT_EQ(report.findings.size(), 1U);
 }
 
+TEST_F(JobTranscript, AStallIsShownStopsNothingAndIsKeptByOneNode) {
+  run_ranks();
+  EXPECT_EQ(feed(P::Watched{{.id = "stall", .rank = 0}, true}), "show:stall");
+  EXPECT_EQ(feed(P::Watched{{.id = "slow-rank", .rank = 9}, false}), "show:slow-rank");
+  feed(ranks_ended(0));
+  EXPECT_EQ(feed(P::Watched{{.id = "stall"}, true}), "");
+  judge();
+  decided(Next::end);
+  ASSERT_EQ(report.findings.size(), 1U);
+  EXPECT_EQ(report.findings[0].rank, 0);
+}
+
 }  // namespace
 }  // namespace ddprun::transcript

@@ -42,6 +42,7 @@ struct Words {
   S operator()(const JobEvent& event) const { return std::visit(*this, event); }
   S operator()(const StateChanged&) const { return ""; }
   S operator()(const FindingMade& event) const { return "show:" + event.finding.id; }
+  S operator()(const StallEnded&) const { return ""; }
   S operator()(const AttemptStarted&) const { return ""; }
   S operator()(const AttemptFailed& event) const {
     return fmt::format("attempt-{}-failed:{}", event.attempt.attempt, event.attempt.id);
