@@ -155,7 +155,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)  # false alarms of its optimiser, in Boos
   set_property(SOURCE supervisor/os/helper_process.cpp PROPERTY COMPILE_OPTIONS -Wno-array-bounds -Wno-stringop-overflow)
   target_compile_options(rendezvous_net PRIVATE -Wno-mismatched-new-delete)
 endif()
-add_module(preflight launcher/preflight PARTS facts probes checks self_test
+add_module(preflight launcher/preflight PARTS facts probes checks self_test network
   USES diagnosis os ${CMAKE_DL_LIBS})
 add_module(launcher launcher PARTS spec ranks record watch job hosts commands
   USES supervisor preflight rendezvous_net)

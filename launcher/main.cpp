@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdio>
 
 #include "launcher/commands/commands.h"
@@ -50,6 +52,12 @@ int run_doctor(const CommandLine& line, const JobSpec& spec) {
   DoctorRequest request{spec.shape(), spec.findings, line.is_on(Flag::json)};
   request.job.for_doctor = true;
   request.job.nccl_self_test = request.job.nccl_self_test || line.is_on(Flag::nccl);
+  // --nnodes alone only says what to check this machine for.
+  const bool has_address =
+      std::ranges::any_of(std::array{Flag::rdzv_endpoint, Flag::master_addr, Flag::master_port},
+                          [&](Flag flag) { return line.flags.contains(flag); });
+  if (spec.rendezvous.max_nodes > 1 && (has_address || spec.rendezvous.step_only))
+    request.rendezvous = spec.rendezvous;
   return doctor_command(request);
 }
 

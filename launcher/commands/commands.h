@@ -1,10 +1,12 @@
 // The commands other than running a job. Each returns the exit status.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "launcher/preflight/facts/job_shape.h"
+#include "rendezvous/protocol/config.h"
 #include "supervisor/diagnosis/model/finding.h"
 
 namespace ddprun {
@@ -18,6 +20,7 @@ struct DoctorRequest {
   JobShape job;
   std::vector<Finding> findings;  // from reading the command line, such as a missing script
   bool json = false;
+  std::optional<rdzv::Config> rendezvous;  // set if there are other nodes to meet
 };
 int doctor_command(const DoctorRequest& request);
 

@@ -1,6 +1,7 @@
 // `ddprun doctor`: the facts and the findings, as text or JSON.
 #include "launcher/commands/commands.h"
 #include "launcher/job/site_rules.h"
+#include "launcher/commands/doctor_nodes.h"
 #include "launcher/preflight/checks/checks.h"
 #include "launcher/preflight/preflight.h"
 #include "launcher/preflight/probes/host_probe.h"
@@ -214,14 +215,17 @@ Json facts_as_json(const HostFacts& host, const JobShape& job) {
           {"interfaces", codec::write(host.interfaces)}};
 }
 
-std::string doctor_json(const Report& report, const HostFacts& host, const JobShape& job) {
+std::string doctor_json(const Report& report, const HostFacts& host, const JobShape& job,
+                        const std::vector<NodeRow>& rows) {
   Json json = Json::parse(report_to_json(report));
   json["facts"] = facts_as_json(host, job);
+  if (!rows.empty()) json["nodes"] = codec::write(rows);
   return codec::dump(json, 2) + "\n";
 }
 
-std::string doctor_text(const Report& report, const HostFacts& host, const JobShape& job) {
-  std::string text = facts_as_text(host, job) + "\n";
+std::string doctor_text(const Report& report, const HostFacts& host, const JobShape& job,
+                        const std::vector<NodeRow>& rows) {
+  std::string text = (rows.empty() ? facts_as_text(host, job) : nodes_as_table(rows)) + "\n";
   const bool colour = os::wants_colour(STDOUT_FILENO, job.environment);
   for (const Finding& finding : report.findings) text += finding_to_text(finding, colour);
   const auto count = [&](Severity severity) {
@@ -243,6 +247,11 @@ int doctor_command(const DoctorRequest& request) {
     report.findings.push_back(std::move(finding));
   for (Finding& finding : check_site_rules(read_site_rules(job.environment)))
     report.findings.push_back(std::move(finding));
+  NodesExamined nodes;
+  if (request.rendezvous) {
+    nodes = examine_nodes(*request.rendezvous, host, job, report.findings);
+    report.findings = nodes.findings;
+  }
   std::ranges::stable_sort(report.findings, std::greater(), &Finding::severity);
   const Severity fails_at = job.strict ? Severity::warning : Severity::error;
   if (!report.findings.empty() && report.findings.front().severity >= fails_at) {
@@ -251,8 +260,9 @@ int doctor_command(const DoctorRequest& request) {
     report.root_cause = verdict_from(report.findings.front(), built_in_catalogue());
   }
 
-  const std::string output =
-      request.json ? doctor_json(report, host, job) : doctor_text(report, host, job);
+  if (nodes.is_printed_elsewhere && !request.json) return report.exit_code;
+  const std::string output = request.json ? doctor_json(report, host, job, nodes.rows)
+                                          : doctor_text(report, host, job, nodes.rows);
   if (os::write_all(STDOUT_FILENO, output)) return report.exit_code;
   say_on_stderr(os::errno_error("cannot write to standard output").message);
   return 1;

@@ -225,9 +225,13 @@ rdzv::Session& Job::session() {
     session_.emplace(
         services_.loop.io(), spec_->rendezvous,
         [this](rdzv::Notice notice) {
-          if (!pass_to_watch(notice)) dispatch_after_signals(std::move(notice));
+          if (!pass_to_watch(notice) && !survey_->hear(notice))
+            dispatch_after_signals(std::move(notice));
         },
-        make_rendezvous_probes(*spec_));
+        make_rendezvous_probes(spec_->rendezvous, spec_->environment));
+    survey_.emplace(services_.loop, *session_, [this](auto findings) {
+      dispatch(JobPolicy::NetworkTested{std::move(findings)});
+    });
   }
   return *session_;
 }
@@ -315,7 +319,7 @@ void Job::apply(const JobPolicy::StartRanks& effect) {
       .plan = plan,
       .starter = preloader_ ? preloader_->take_starter() : RankStarter(os::spawn),
       .only_node = effect.place.node_count == 1,
-      .restart_may_follow = effect.place.restart_count < spec_->rendezvous.max_restarts ||
+      .restart_may_follow = effect.place.restart_count < effect.place.max_restarts ||
                             spec_->rendezvous.min_nodes < spec_->rendezvous.max_nodes,
       .grace = spec_->shutdown_timeout,
       .hang_timeout = spec_->hang_timeout,
@@ -339,6 +343,10 @@ void Job::apply(const JobPolicy::StartRanks& effect) {
                 dispatch_after_signals(JobPolicy::RanksEnded{std::move(evidence), succeeded});
               }});
   start_watch(effect.place.first_rank);
+}
+
+void Job::apply(const JobPolicy::TestNetwork& effect) {
+  survey_->start(spec_->environment, effect.libraries);
 }
 
 void Job::apply(const JobPolicy::StopRanks& effect) { attempt_->stop(effect.reason); }

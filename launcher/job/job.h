@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "launcher/job/job_policy.h"
+#include "launcher/job/network_survey.h"
 #include "launcher/job/workspace.h"
 #include "launcher/ranks/preloader.h"
 #include "launcher/record/event_hook.h"
@@ -60,6 +61,7 @@ class Job {
   void apply(const JobPolicy::FinishRound& effect);
   void apply(const JobPolicy::Decide& effect);
   void apply(const JobPolicy::StartRanks& effect);
+  void apply(const JobPolicy::TestNetwork& effect);
   void apply(const JobPolicy::StopRanks& effect);
   void apply(const JobPolicy::InterruptRanks& effect);
   void apply(const JobPolicy::EndLeftovers& effect);
@@ -100,6 +102,7 @@ class Job {
   std::optional<TimerFile> timer_file_;
   std::optional<Preloader> preloader_;
   std::optional<rdzv::Session> session_;
+  std::optional<NetworkSurvey> survey_;
   std::unique_ptr<Attempt> attempt_;
   std::optional<NodeWatch> watch_;
   std::optional<WatchJudge> watch_judge_;

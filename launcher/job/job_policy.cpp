@@ -7,7 +7,9 @@
 #include <utility>
 
 #include "launcher/job/job_verdict.h"
+#include "launcher/job/network_survey.h"
 #include "launcher/job/rendezvous_words.h"
+#include "launcher/preflight/network/traits.h"
 #include "launcher/spec/slips.h"
 #include "supervisor/diagnosis/model/cause_ids.h"
 
@@ -109,7 +111,9 @@ void JobPolicy::on(const Preloaded&) {
 
 void JobPolicy::join() {
   enter(Phase::meeting);
-  effects_.emplace_back(Join{round_.checked.versions});
+  effects_.emplace_back(
+      Join{preflight::trait_line("--max-restarts", std::to_string(spec_.rendezvous.max_restarts)) +
+           round_.checked.traits});
 }
 
 void JobPolicy::on(const rdzv::Notice& notice) {
@@ -123,12 +127,29 @@ void JobPolicy::on(const rdzv::Started& notice) {
   place_ = notice.assignment;
   record_.start_attempt(now_);
   announce(AttemptStarted{*place_, spec_.local_ranks, record_.unfinished()});
-  if (const auto mismatch = compare_versions(notice.facts)) {
-    announce(FindingMade{*mismatch, /*is_job_wide=*/true});
-    if (place_->node_rank == 0) round_.findings.push_back(*mismatch);
+  for (const Finding& difference : compare_nodes(notice.facts)) {
+    show_once(difference);
+    if (place_->node_rank == 0) round_.findings.push_back(difference);
   }
   enter(Phase::running);
   effects_.emplace_back(StartRanks{*place_});
+  if (place_->node_count > 1 && spec_.preflight != PreflightMode::off) {
+    effects_.emplace_back(TestNetwork{round_.checked.libraries});
+  }
+}
+
+void JobPolicy::show_once(const Finding& finding) {
+  if (std::ranges::count(shown_, finding.summary) > 0) return;
+  shown_.push_back(finding.summary);
+  announce(FindingMade{finding, /*is_job_wide=*/true});
+}
+
+void JobPolicy::on(const NetworkTested& event) {
+  if (phase_ != Phase::running) return;
+  round_.network = event.findings;
+  for (const preflight::PathFinding& found : event.findings) {
+    if (found.expected) show_once(found.finding);
+  }
 }
 
 void JobPolicy::on(const rdzv::Refused& notice) {
@@ -237,6 +258,12 @@ void JobPolicy::on(const RanksEnded& event) {
   append(round_.evidence->findings, round_.findings);
   if (const auto slip = find_rejected_slip(spec_.line, event.evidence.ranks))
     round_.evidence->findings.push_back(*slip);
+  for (const preflight::PathFinding& found : round_.network) {
+    if (auto finding = in_hindsight(found, event.evidence))
+      round_.evidence->findings.push_back(*finding);
+  }
+  if (auto finding = find_own_store_port(event.evidence, *place_))
+    round_.evidence->findings.push_back(*finding);
   round_.succeeded = event.succeeded && !interruption_;
   round_.left_daemons = event.succeeded;
   conclude();
@@ -325,7 +352,7 @@ void JobPolicy::on(const rdzv::Decided& notice) {
   if (judged.root_cause) {
     was_blamed_last_time_ = is_blamed_by(*judged.root_cause);
     announce(AttemptFailed{record_.adopt(judged, place_ ? place_->restart_count : 0, now_),
-                           notice.next == Next::restart, spec_.rendezvous.max_restarts,
+                           notice.next == Next::restart, place_ ? place_->max_restarts : 0,
                            round_.judged_here});
   }
   round_.left_daemons ? end_leftovers() : check();

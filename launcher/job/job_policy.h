@@ -59,6 +59,9 @@ class JobPolicy {
     bool is_ours = false;
     bool is_job_wide = true;  // every node hears of it
   };
+  struct NetworkTested {
+    std::vector<preflight::PathFinding> findings;
+  };
   struct RanksEnded {
     Evidence evidence;
     bool succeeded = false;
@@ -72,7 +75,8 @@ class JobPolicy {
   };
   struct Tick {};
   using Event = std::variant<Prepared, Checked, Preloaded, rdzv::Notice, RanksFailed, RanksSilent,
-                             StallDescribed, Watched, RanksEnded, LeftoversEnded, Interrupted,
+                             StallDescribed, Watched,
+                             NetworkTested, RanksEnded, LeftoversEnded, Interrupted,
                              SchedulerAnswered, Tick>;
 
   // Each of these three is answered by one event, unless `CancelWork` comes first.
@@ -122,6 +126,10 @@ class JobPolicy {
   struct StartRanks {
     rdzv::Assignment place;
   };
+  /// May be answered by `NetworkTested`.
+  struct TestNetwork {
+    preflight::LibraryUse libraries;
+  };
   struct StopRanks {
     StopReason reason;
   };
@@ -141,9 +149,10 @@ class JobPolicy {
   struct HurryExit {
     bool at_once;
   };
-  using Effect = std::variant<JobEvent, RunChecks, Preload, DescribeStall, CancelWork, AskScheduler,
-                              Join, Refuse, FailRound, SetSilent, TellAllNodes, FinishRound, Decide,
-                              StartRanks, StopRanks, InterruptRanks, EndLeftovers, Exit, HurryExit>;
+  using Effect =
+      std::variant<JobEvent, RunChecks, Preload, DescribeStall, CancelWork, AskScheduler, Join,
+                   Refuse, FailRound, SetSilent, TellAllNodes, FinishRound, Decide, StartRanks,
+                   TestNetwork, StopRanks, InterruptRanks, EndLeftovers, Exit, HurryExit>;
 
   /// The first two must outlive the policy.
   JobPolicy(const JobSpec& spec, const Catalogue& catalogue, RunRecord::Origin origin = {});
@@ -182,6 +191,7 @@ class JobPolicy {
   void on(const RanksSilent& event);
   void on(const StallDescribed& event);
   void on(const Watched& event);
+  void on(const NetworkTested& event);
   void on(const RanksEnded& event);
   void on(const LeftoversEnded& event);
   void on(const Interrupted& event);
@@ -199,6 +209,7 @@ class JobPolicy {
   void on(const rdzv::Gathered&) {}
   void on(const rdzv::Published&) {}
 
+  void show_once(const Finding& finding);
   void check();
   void refuse(const Finding& reason);
   void join();
@@ -223,12 +234,14 @@ class JobPolicy {
   std::optional<rdzv::Assignment> place_;  // in the latest round
   std::optional<Interruption> interruption_;
   bool awaits_scheduler_ = false;
+  std::vector<std::string> shown_;  // what each round would find anew
   std::optional<Instant> verdict_due_;
 
   /// What is known of the present attempt.
   struct Round {
     PreflightResult checked;
     std::vector<Finding> findings;
+    std::vector<preflight::PathFinding> network;
     std::optional<Report> refusal;
     std::optional<Evidence> evidence;  // once the ranks have ended
     bool succeeded = false;

@@ -4,8 +4,10 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <set>
 
 #include "launcher/job/rendezvous_words.h"
+#include "launcher/preflight/network/traits.h"
 #include "supervisor/base/text.h"
 #include "supervisor/diagnosis/model/cause_ids.h"
 #include "supervisor/diagnosis/model/exchange.h"
@@ -19,7 +21,6 @@ constexpr size_t kMinResultBytes = 16 << 10;
 constexpr size_t kAllResultsBytes = 32 << 20;
 constexpr size_t kMaxRanksInVerdict = 1024;
 constexpr size_t kMaxFindingsInVerdict = 64;
-constexpr size_t kMaxVersionGroups = 4;
 
 Finding release_mismatch(std::string summary, std::string host) {
   return {.id = cause_id::kRendezvousMismatch,
@@ -61,6 +62,11 @@ Evidence merge_results(const rdzv::Judge& judge, const std::optional<OwnResult>&
           fmt::format("the result from {} cannot be read", result.host), result.host));
     }
   }
+  // Every node reports what all of them were told about the network.
+  std::set<std::pair<std::string, Severity>> seen;
+  std::erase_if(all.findings, [&](const Finding& finding) {
+    return finding.host.empty() && !seen.emplace(finding.summary, finding.severity).second;
+  });
   for (const rdzv::Problem& problem : judge.problems) all.findings.push_back(finding_from(problem));
   return all;
 }
@@ -106,21 +112,10 @@ Report report_from_finding(const Finding& reason, Outcome outcome, const Catalog
           .findings = {located}};
 }
 
-std::optional<Finding> compare_versions(const std::vector<rdzv::FactsGroup>& groups) {
-  Finding finding{cause_id::kVersionMismatch,
-                  Severity::warning,
-                  "the nodes run different versions",
-                  {},
-                  {"use the same image or environment, and the same driver, on every node"}};
-  for (const rdzv::FactsGroup& group : groups) {
-    if (group.facts.empty() || finding.evidence.size() == kMaxVersionGroups) continue;
-    const auto more = group.count - std::ssize(group.hosts);
-    finding.evidence.push_back(fmt::format("{} on {}{}", group.facts, fmt::join(group.hosts, ", "),
-                                           more > 0 ? fmt::format(" and {} more", more) : ""));
-  }
-  if (finding.evidence.size() < 2) return std::nullopt;
-  finding.summary += fmt::format(": {}", fmt::join(std::exchange(finding.evidence, {}), "; "));
-  return finding;
+std::vector<Finding> compare_nodes(const std::vector<rdzv::FactsGroup>& groups) {
+  std::vector<preflight::TraitGroup> traits;
+  for (const auto& [facts, hosts, count] : groups) traits.push_back({facts, hosts, count});
+  return groups.size() > 1 ? preflight::compare_traits(traits) : std::vector<Finding>();
 }
 
 }  // namespace ddprun

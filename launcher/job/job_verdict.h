@@ -40,7 +40,7 @@ Report decode_verdict(const std::string& payload, const std::string& host,
 /// The report of a job that `reason` ended before or without a diagnosis.
 Report report_from_finding(const Finding& reason, Outcome outcome, const Catalogue& catalogue);
 
-/// A warning if the nodes' torch, driver or NCCL differ.
-std::optional<Finding> compare_versions(const std::vector<rdzv::FactsGroup>& groups);
+/// A warning for each trait in which the nodes differ.
+std::vector<Finding> compare_nodes(const std::vector<rdzv::FactsGroup>& groups);
 
 }  // namespace ddprun

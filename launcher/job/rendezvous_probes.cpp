@@ -109,10 +109,10 @@ std::string ask_slurm_for_address(const Environment& environment, const std::str
 
 }  // namespace
 
-rdzv::Probes make_rendezvous_probes(const JobSpec& spec) {
+rdzv::Probes make_rendezvous_probes(const rdzv::Config& config, const Environment& environment) {
   rdzv::Probes probes{.job_sockets = find_job_sockets, .ranks_are_stuck = ranks_are_stuck};
-  if (!spec.rendezvous.scheduler_step.empty()) {
-    probes.address_of = std::bind_front(ask_slurm_for_address, spec.environment);
+  if (!config.scheduler_step.empty()) {
+    probes.address_of = std::bind_front(ask_slurm_for_address, environment);
   }
   return probes;
 }

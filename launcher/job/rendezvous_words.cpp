@@ -112,6 +112,9 @@ constexpr Wording kWordings[] = {
     {Topic::no_word, "there was no word from it for {limit}"},
     {Topic::unreported, "it did not report to the new coordinator"},
     {Topic::out_of_touch, "it was out of touch for too long"},
+    {Topic::was_frozen, "its launcher stood still for {span}, and the other nodes gave it up"},
+    {Topic::hears_nobody,
+     "{host} hears from no other node, so it may itself be the one that is cut off"},
 
     {Topic::unknown_operation, "operation {count}, which ddprun does not know"},
     {Topic::too_many_keys, "{detail} keys at once; the limit is {count}"},
@@ -293,6 +296,7 @@ Finding finding_from(const rdzv::Problem& problem) {
   Finding finding{std::string(wording_of(what).cause), Severity::error, describe({what})};
   if (finding.id == kNodeLost) finding.host = what.host;
   for (const Note& note : problem.evidence) finding.evidence.push_back(describe({note}));
+  finding.in_doubt = std::ranges::count(problem.evidence, Topic::hears_nobody, &Note::topic) > 0;
   // What to do about a timeout depends on why the coordinator was out of reach.
   const bool by_reason = what.topic == Topic::coordinator_timeout && !what.parts.empty();
   const Note& reason = by_reason ? what.parts.front() : what;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "launcher/preflight/checks/checks.h"
+#include "launcher/preflight/network/traits.h"
 #include "launcher/preflight/probes/host_probe.h"
 #include "launcher/preflight/self_test/self_test.h"
 #include "supervisor/base/json.h"
@@ -17,6 +18,10 @@ std::vector<Finding> examine(const HostFacts& host, const JobShape& job, const S
   return findings;
 }
 
+LibraryUse libraries_of(const HostFacts& host, const JobShape& job) {
+  return {host.python.torch.has_value(), uses_nccl(host, job)};
+}
+
 PreflightResult run_preflight(const JobShape& job, const Say& say) {
   const HostFacts host = gather_facts(job, say);
   Versions software;
@@ -24,15 +29,15 @@ PreflightResult run_preflight(const JobShape& job, const Say& say) {
   if (host.python.torch) software.torch = printable(host.python.torch->version);
   if (!host.driver.version.empty()) software.driver = printable(host.driver.version);
   if (host.nccl.version) software.nccl = format_nccl_version(*host.nccl.version);
-  std::vector<std::string> versions;
-  if (software.torch) versions.push_back("torch " + *software.torch);
-  if (software.driver) versions.push_back("driver " + *software.driver);
-  if (software.nccl) versions.push_back("NCCL " + *software.nccl);
   std::vector<std::string> bus_ids;
   for (const Gpu& gpu : host.visible.gpus) bus_ids.push_back(gpu.bus_id);
   if (std::ranges::count(bus_ids, "") > 0) bus_ids.clear();
-  return {examine(host, job, say), host.visible.count, printable(join(versions, ", ")), bus_ids,
-          software};
+  return {examine(host, job, say),
+          host.visible.count,
+          job.max_nodes > 1 ? describe_traits(host, job) : "",
+          bus_ids,
+          software,
+          libraries_of(host, job)};
 }
 
 std::chrono::milliseconds checks_deadline(const JobShape& job) {

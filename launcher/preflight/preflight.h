@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "launcher/preflight/facts/host_facts.h"
+#include "launcher/preflight/network/paths.h"
 #include "supervisor/diagnosis/model/versions.h"
 
 namespace ddprun {
@@ -11,12 +12,13 @@ namespace ddprun {
 struct PreflightResult {
   std::vector<Finding> findings;
   std::optional<int> visible_gpus;
-  std::string versions;  // such as "torch 2.8.0, driver 550.54, NCCL 2.27.3", to compare nodes
+  std::string traits;                    // to compare with other nodes
   std::vector<std::string> gpu_bus_ids;  // of the visible GPUs; empty unless all are known
   Versions software;
+  preflight::LibraryUse libraries;
 };
 BOOST_DESCRIBE_STRUCT(PreflightResult, (),
-                      (findings, visible_gpus, versions, gpu_bus_ids, software))
+                      (findings, visible_gpus, traits, gpu_bus_ids, software, libraries))
 
 /// `say` takes a line about a wait in progress.
 PreflightResult run_preflight(const JobShape& job,
@@ -29,6 +31,8 @@ std::chrono::milliseconds checks_deadline(const JobShape& job);
 /// it.
 std::vector<Finding> examine(const preflight::HostFacts& host, const JobShape& job,
                              const std::function<void(const std::string&)>& say);
+
+preflight::LibraryUse libraries_of(const preflight::HostFacts& host, const JobShape& job);
 
 std::string encode_preflight(const PreflightResult& result);
 std::optional<PreflightResult> decode_preflight(std::string_view encoded);

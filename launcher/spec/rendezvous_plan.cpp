@@ -10,6 +10,7 @@
 #include "rendezvous/protocol/names.h"
 #include "supervisor/base/strings.h"
 #include "supervisor/base/text.h"
+#include "supervisor/diagnosis/model/cause_ids.h"
 #include "supervisor/os/random.h"
 
 namespace ddprun {
@@ -163,6 +164,31 @@ std::optional<Error> follow_flags(const RendezvousFlags& flags, RendezvousPlan& 
   return apply_etcd_endpoints(has_text(flags.endpoint) ? *flags.endpoint : "localhost", config);
 }
 
+/// Both are right for launchers on one machine, so neither is a refusal.
+void notice_local_endpoint(const RendezvousFlags& flags, RendezvousPlan& plan) {
+  rdzv::Config& config = plan.config;
+  if (config.max_nodes == 1 || config.backend == rdzv::Backend::etcd) return;
+  const std::string& host = config.endpoints.front().host;
+  if (!rdzv::is_loopback(host)) return;
+  if (config.waiting_hint.empty()) {
+    config.waiting_hint = host +
+                          " is loopback, so each node looks for the others on itself; on several "
+                          "machines, give all of them the first one's address";
+  }
+  if (config.backend == rdzv::Backend::fixed || has_text(flags.endpoint) || !flags.master_addr ||
+      rdzv::is_loopback(*flags.master_addr))
+    return;
+  const std::string meant = rdzv::to_text(
+      {*flags.master_addr, static_cast<uint16_t>(flags.master_port.value_or(kC10dPort))});
+  plan.findings.push_back(
+      {.id = cause_id::kBadUsage,
+       .summary = "--rdzv-backend c10d ignores --master-addr, and with no --rdzv-endpoint this "
+                  "node meets only launchers on its own machine",
+       .fixes = {"give --rdzv-endpoint " + printable(shell_word(meant)) +
+                 ", or leave --rdzv-backend out"},
+       .host = config.host_name});
+}
+
 /// The other nodes may yet be started by hand or over ssh, so this is never a refusal.
 void notice_missing_srun(const RendezvousFlags& flags, int job_nodes, RendezvousPlan& plan) {
   if (job_nodes < 2) return;
@@ -236,6 +262,7 @@ Result<RendezvousPlan> plan_rendezvous(const RendezvousFlags& flags, const Envir
   } else {
     if (step && !config.node_rank) config.node_rank = step->task_index();
     error = follow_flags(flags, plan);
+    if (!error) notice_local_endpoint(flags, plan);
     // A smaller step is part of a job that takes one srun for each node, or nodes outside Slurm.
     config.step_only = step && config.max_nodes > 1 && std::ssize(step->nodes) >= config.max_nodes;
   }

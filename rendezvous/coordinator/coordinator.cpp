@@ -94,6 +94,10 @@ void Coordinator::resume(const Takeover& takeover) {
 std::vector<Coordinator::Effect> Coordinator::step(Event event, Instant now) {
   if (const Instant due = deadline(); due != kNever && now - due > kCoordinatorStall) {
     extend_deadlines(now - std::max(due, now_));
+    if (now - now_ + config_.timeouts.heartbeat >= config_.timeouts.silence_limit) {
+      frozen_for_ = now - now_;
+      thawed_at_ = now;
+    }
   }
   now_ = now;
   std::visit(Overloaded{
@@ -479,7 +483,18 @@ void Coordinator::drop(NodeId id, const Note& how) {
   if (node.slot && !ran) clear_slots();
   Note loss{.topic = Topic::node_lost, .host = node.hello.host, .parts = {how}};
   if (ran) loss.node_ranks = {static_cast<int>(*node.slot)};
-  if (ran && (!node.leaving || node.inherited)) slots_[*node.slot].loss = {loss};
+  if (frozen_for_ > Duration() && now_ < thawed_at_ + 2 * config_.timeouts.reconnect) {
+    loss = coordinator_lost(config_.host_name, {.topic = Topic::was_frozen, .span = frozen_for_});
+  }
+  if (ran && (!node.leaving || node.inherited)) {
+    Problem& problem = slots_[*node.slot].loss.emplace(Problem{loss});
+    const auto in_sight = [this](const auto& entry) {
+      return entry.first != self_ && entry.second.link && !entry.second.warned;
+    };
+    if (how.topic == Topic::silent && std::ranges::none_of(nodes_, in_sight)) {
+      problem.evidence = {{Topic::hears_nobody, config_.host_name}};
+    }
+  }
   // An inherited node that no one here knows belongs to an earlier job with the same id.
   const bool missed = !node.leaving && (under_way_ || !node.inherited);
   if (missed && recent_losses_.size() < kMostLossesNamed) say(recent_losses_.emplace_back(loss));

@@ -239,6 +239,8 @@ class Coordinator {
   bool stall_relayed_ = false;
   bool holding_ = false;
   bool ranks_stuck_ = false;
+  Duration frozen_for_{};  // this process, long enough for the nodes to give it up
+  Instant thawed_at_{};
   bool stranded_ = false;        // ranks of this round may be running out of our sight
   Instant idle_since_ = kNever;  // every node in sight has finished
   JobCommands commands_;

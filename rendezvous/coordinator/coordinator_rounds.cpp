@@ -185,6 +185,7 @@ void Coordinator::start_round(const msg::StoreOpened& store) {
     }
     Assignment& assignment = slots_[*node.slot].assignment = std::move(assignments[*node.slot]);
     assignment.restart_count = restarts_;
+    assignment.max_restarts = config_.max_restarts;
     assignment.master_port = store.port;
     assignment.launcher_serves_store = store.shared;
     assignment.store_pass = store.pass;

@@ -8,7 +8,7 @@
 namespace ddprun::rdzv {
 namespace {
 
-constexpr size_t kMostFactsGroups = 8;
+constexpr size_t kMostFactsGroups = 16;
 constexpr size_t kMostHostsInGroup = 4;
 
 bool is_external(const std::string& address) { return !address.empty() && !is_loopback(address); }

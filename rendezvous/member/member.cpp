@@ -406,6 +406,10 @@ void Member::time_out() {
 void Member::lose_coordinator(const Note& how) {
   const Note loss = coordinator_lost(coordinator_host_, how);
   if (job_ != 0 && config_.backend != Backend::etcd) {
+    // A refusal comes from the coordinator's machine. Silence could be ours.
+    const bool unheard = how.topic == Topic::no_word || !turned_down_;
+    if (!dropped_because_ && unheard)
+      return end(Failed{{loss, {{Topic::hears_nobody, config_.host_name}}}});
     if (!dropped_because_) return end(Failed{{loss}});
     const Note dropped{
         .topic = Topic::node_lost, .host = config_.host_name, .parts = {*dropped_because_}};

@@ -1,5 +1,7 @@
 #include "rendezvous/net/dialer.h"
 
+#include <netinet/tcp.h>
+
 #include <algorithm>
 #include <system_error>
 #include <utility>
@@ -10,6 +12,7 @@ namespace ddprun::rdzv {
 namespace {
 
 constexpr Duration kConnectLimit = std::chrono::seconds(4);    // three SYNs
+constexpr int kSafeSegmentBytes = 1220;                        // fits IPv6's smallest MTU
 constexpr Duration kLookupLifetime = std::chrono::seconds(1);  // spares the name server
 // Short enough that the first remark can blame the name server, and that etcd's lease is renewed.
 constexpr Duration kLookupPatience = std::chrono::seconds(3);
@@ -99,6 +102,9 @@ void Dialer::try_next_address() {
   connecting_->open(untried_.front().protocol(), ignored);
   // Or the source port would be barred to a listener for a minute after we close.
   connecting_->set_option(Tcp::socket::reuse_address(true), ignored);
+  // Launchers must still reach each other where large packets vanish, so that they can say so.
+  ::setsockopt(connecting_->native_handle(), IPPROTO_TCP, TCP_MAXSEG, &kSafeSegmentBytes,
+               sizeof kSafeSegmentBytes);
   connecting_->async_connect(
       untried_.front(),
       while_alive(connecting_, std::bind_front(&Dialer::on_connect_result, this)));

@@ -22,6 +22,7 @@ enum class Topic : uint8_t {
   joined, joined_enough, not_ready, missing, round_unsaved, store_unopened,
   // How a node was lost.
   exited, told_to_stop, replaced, disconnected, silent, no_word, unreported, out_of_touch,
+  was_frozen, hears_nobody,
   // What a client of the store did wrong.
   unknown_operation, too_many_keys, key_too_long, value_too_long, store_full, not_a_number,
   // Whom the store turned away.

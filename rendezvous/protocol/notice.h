@@ -25,6 +25,7 @@ struct Assignment {
   std::string master_addr;
   uint16_t master_port = 0;
   bool launcher_serves_store = true;
+  int max_restarts = 0;    // the coordinator's
   std::string store_pass;  // for the launcher, not the ranks; see `StoreGate`
 };
 
@@ -92,7 +93,7 @@ struct StoreStalled {
 };
 
 /// What the nodes of a running round compare. Each subject is an exchange of its own.
-enum class Subject : uint8_t { nodes, paths, ranks };
+enum class Subject : uint8_t { nodes, paths, pairs, accounts, ranks };
 
 /// On the coordinator only: every node whose ranks still run has shared something new.
 struct Gathered {

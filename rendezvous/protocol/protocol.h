@@ -18,7 +18,7 @@ namespace ddprun::rdzv {
 /// Random, and never 0. A launcher that is started again is a new node.
 using NodeId = uint64_t;
 
-inline constexpr size_t kMaxFactsBytes = 1024;
+inline constexpr size_t kMaxFactsBytes = 4096;
 inline constexpr size_t kMaxLineBytes = 64 << 10;
 inline constexpr size_t kMaxInterfaces = 64;
 inline constexpr size_t kMaxWaitingClients = 16384;

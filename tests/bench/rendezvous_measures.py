@@ -184,6 +184,28 @@ def real_rendezvous(ddprun: Path, nodes: int) -> RealScale:
         return RealScale(first, last, int(re.findall(r"VmHWM:\s*(\d+)", status)[0]))
 
 
+def two_node_start(ddprun: Path, python: Path, preflight: str) -> float:
+    """From starting two launchers to their ranks' first barrier. Needs root, for two network namespaces."""
+    job = "import torch.distributed as d; d.init_process_group('gloo'); d.barrier(); print('met')"
+    flags = f"--nnodes 2 --master-addr 10.88.0.1 --preflight {preflight}".split()
+    with _launchers() as launchers:
+        (launchers.folder / "job.py").write_text(job)
+        pids = [launchers.start(["unshare", "--net", "sh", "-c", "echo made; exec sleep 600"]).pid for _ in range(2)]
+        launchers.wait_until(lambda: len(launchers.found("made")) == 2, "the namespaces")
+        cable = f"ip link add eth0 type veth peer name eth0 netns {pids[1]}"
+        for node, pid in enumerate(pids):
+            up = f"ip address add 10.88.0.{node + 1}/24 dev eth0; ip link set eth0 up; ip link set lo up"
+            subprocess.run(
+                ["nsenter", "-t", str(pid), "--net", "sh", "-ec", up if node else f"{cable}; {up}"], check=True
+            )
+        start = time.monotonic()
+        for node, pid in enumerate(pids):
+            env = {"PYTHON_EXEC": str(python), "GLOO_SOCKET_IFNAME": "eth0"}
+            launchers.start(["nsenter", "-t", pid, "--net", ddprun, "--node-rank", node, *flags, "job.py"], env)
+        launchers.wait_until(lambda: len(launchers.found(r"(?m)^(?:met)+$")) > 0, "the ranks to meet")
+        return time.monotonic() - start
+
+
 def simulated_rendezvous(program: Path, members: int) -> Scale:
     """`program` is the CMake target `simulated_members`."""
     seconds, memory = subprocess.run([program, str(members)], check=True, capture_output=True).stdout.split()

@@ -108,6 +108,21 @@ class Benchmark:
             torch / ours,
         )
 
+    def two_nodes(self) -> Iterator[Row]:
+        trials = [
+            [rendezvous.two_node_start(self.ddprun.program, self.python, mode) for mode in ("on", "off")]
+            for _ in range(self.repeats)
+        ]
+        checked, unchecked = (statistics.median(column) for column in zip(*trials, strict=True))
+        figures = f"{checked:.2f} s with the checks and the network test, {unchecked:.2f} s without"
+        yield Row(
+            "Two nodes, start to first barrier",
+            figures,
+            "within 5%",
+            f"{checked / unchecked - 1:+.1%}",
+            checked <= 1.05 * unchecked,
+        )
+
     def overhead(self) -> Iterator[Row]:
         ours, shell = self.medians(launch.step_time, self.ddprun, self.shell, times=3)
         figures = f"ddprun {ours * 1e3:.2f} ms, shell {shell * 1e3:.2f} ms"

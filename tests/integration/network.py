@@ -61,7 +61,7 @@ def manual_example(name, program="ddprun"):
 class Node:
     """A machine whose host name does not resolve."""
 
-    def __init__(self, network, number):
+    def __init__(self, network, number, mtu=1500):
         self._network = network
         self.name = f"n{number}"
         self.address = f"10.88.0.{number}"
@@ -69,7 +69,7 @@ class Node:
         self._port = f"to{number}"
         self._pid = network.make_namespaces(self.name)
         self.prefix = ("nsenter", "-t", self._pid, "--net", "--uts", "--mount", f"--wd={network.box.folder}")
-        network.ip(network.hub, f"link add {self._port} type veth peer name eth0 netns {self._pid}")
+        network.ip(network.hub, f"link add {self._port} mtu {mtu} type veth peer name eth0 mtu {mtu} netns {self._pid}")
         network.ip(network.hub, f"link set {self._port} master br0 up")
         self.ip(f"address add {self.address}/24 dev eth0", "link set eth0 up")
 
@@ -135,5 +135,5 @@ class Network:
         with self._hosts.open("a") as hosts:
             hosts.write(f"{address} {name}\n")
 
-    def nodes(self, count):
-        return [Node(self, number) for number in range(1, count + 1)]
+    def nodes(self, count, mtu=1500):
+        return [Node(self, number, mtu) for number in range(1, count + 1)]

@@ -56,6 +56,9 @@ std::span<const Gpu> gpus_in_use(const HostFacts& host, const JobShape& job);
 /// Whether this entry of CUDA_VISIBLE_DEVICES is one of the usual ways to say "no more".
 bool ends_list_on_purpose(std::string_view entry);
 
+/// Whether a value of NCCL_SOCKET_IFNAME takes in the interface.
+bool nccl_selects(std::string_view setting, const std::string& interface);
+
 /// One fix, as each platform spells it. `other` stands in for those that are left empty.
 struct PlatformFixes {
   std::string docker, kubernetes, slurm, other;

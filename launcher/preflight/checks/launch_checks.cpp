@@ -38,6 +38,19 @@ MaybeFinding check_passed_local_rank(const HostFacts& host, const JobShape& job)
       .fixes = {"accept both: add_argument('--local-rank', '--local_rank', type=int)"}};
 }
 
+Finding no_such_interface(const HostFacts& host, Severity severity, const char* variable,
+                          std::string_view value) {
+  return {.id = cause_id::kNcclNetwork,
+          .severity = severity,
+          .summary = fmt::format("{} names '{}', which is no network interface here", variable,
+                                 printable(value, 100)),
+          .evidence = {"this machine has " + join(*host.interfaces, ", ")},
+          .fixes = {fmt::format("set {} to the interface that reaches the other ranks, or unset it",
+                                variable)}};
+}
+
+}  // namespace
+
 /// NCCL takes prefixes; a leading ^ excludes them, and a leading = asks for whole names.
 bool nccl_selects(std::string_view setting, const std::string& interface) {
   const bool excludes = setting.starts_with('^');
@@ -52,19 +65,6 @@ bool nccl_selects(std::string_view setting, const std::string& interface) {
   });
   return (listed || names.empty()) != excludes;
 }
-
-Finding no_such_interface(const HostFacts& host, Severity severity, const char* variable,
-                          std::string_view value) {
-  return {.id = cause_id::kNcclNetwork,
-          .severity = severity,
-          .summary = fmt::format("{} names '{}', which is no network interface here", variable,
-                                 printable(value, 100)),
-          .evidence = {"this machine has " + join(*host.interfaces, ", ")},
-          .fixes = {fmt::format("set {} to the interface that reaches the other ranks, or unset it",
-                                variable)}};
-}
-
-}  // namespace
 
 MaybeFinding check_nested_launch(const HostFacts& host, const JobShape& job) {
   if (job.local_ranks < 2) return std::nullopt;

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <deque>
 #include <thread>
+#include <utility>
 
 #include "supervisor/base/json.h"
 
@@ -32,8 +33,9 @@ class TrialRank {
     failure_ = !cuda_ ? cuda_.load_error() : nccl_.load_error();
   }
 
-  void run(const Trial& trial, int rank, const std::string& id_bytes) {
-    const int size = static_cast<int>(trial.ordinals.size());
+  void run(const Trial& trial, int index, const std::string& id_bytes) {
+    const int size = trial.remote ? 2 : static_cast<int>(trial.ordinals.size());
+    const int rank = trial.remote ? trial.remote->own_rank : index;
     int device = 0;
     Handle context = nullptr;
     call(cuda_, cuda::kInit, 0);
@@ -42,7 +44,7 @@ class TrialRank {
     if (rank == 0 && call(nccl_, nccl::kUniqueId, &id)) {
       channel_.answer(codec::pack(RankMessage{std::string(id.bytes, sizeof id.bytes)}));
     }
-    call(cuda_, cuda::kDevice, &device, trial.ordinals[rank]);
+    call(cuda_, cuda::kDevice, &device, trial.ordinals[index]);
     call(cuda_, cuda::kRetainContext, &context, device);
     call(cuda_, cuda::kSetContext, context);
     call(cuda_, cuda::kAllocate, &buffer_, kTrialBytes);
@@ -131,7 +133,7 @@ class RunningTrial {
  public:
   RunningTrial(const Trial& trial, const std::string& nccl_library)
       : trial_(trial), nccl_library_(nccl_library) {
-    start_rank("");
+    start_rank(trial.remote ? trial.remote->unique_id : "");
   }
 
   std::deque<ProbeChild>& ranks() { return ranks_; }
@@ -141,6 +143,9 @@ class RunningTrial {
   void advance() {
     if (result_) return;
     const RankMessage first = last_message(ranks_.front()).value_or(RankMessage{});
+    if (trial_.remote && !first.unique_id.empty() && !std::exchange(passed_id_on_, true)) {
+      trial_.remote->on_unique_id(first.unique_id);
+    }
     while (!first.unique_id.empty() && ranks_.size() < trial_.ordinals.size())
       start_rank(first.unique_id);
 
@@ -194,6 +199,7 @@ class RunningTrial {
   const std::string& nccl_library_;
   std::deque<ProbeChild> ranks_;
   std::optional<TrialResult> result_;
+  bool passed_id_on_ = false;
 };
 
 }  // namespace

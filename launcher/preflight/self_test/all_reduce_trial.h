@@ -1,6 +1,8 @@
 // One real all-reduce across GPUs, with a process for each.
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,6 +15,14 @@ constexpr size_t kTrialBytes = 32 << 20;
 struct Trial {
   std::vector<int> ordinals;  // CUDA's numbers for the GPUs
   bool without_p2p = false;
+
+  /// For one GPU here and one on another node.
+  struct Remote {
+    int own_rank = 0;
+    std::string unique_id;                                 // for rank 1
+    std::function<void(const std::string&)> on_unique_id;  // for rank 0, which makes it
+  };
+  std::optional<Remote> remote;
 };
 
 struct TrialResult {

@@ -98,26 +98,6 @@ void blame_from_singles(const TrialRunner& run, Finding& finding) {
   }
 }
 
-std::string why_self_test_cannot_run(const HostFacts& host) {
-  if (host.driver.source == GpuSource::rocm) return "it does not support ROCm";
-  if (!host.visible.count) return "the GPUs could not be listed";
-  if (host.visible.count == 0) return "no GPU is visible";
-  // The wait would pass for a hang, and a process killed in it can leave the lock behind.
-  if (const auto lock = host.hami ? host.hami->start_lock.state : LockState::free;
-      lock == LockState::stale || lock == LockState::unwritable) {
-    return fmt::format("HAMi's start-up lock is {}", describe(lock));
-  }
-  for (const Gpu& gpu : host.visible.gpus) {
-    if (std::ranges::count(host.visible.gpus, gpu.index, &Gpu::index) > 1) {
-      return fmt::format("{} lists GPU {}, or a slice of it, more than once", host.visible.variable,
-                         gpu.index);
-    }
-  }
-  if (host.nccl.path.empty())
-    return "libnccl.so.2 was not found beside torch or on the library path";
-  return "";
-}
-
 }  // namespace
 
 std::vector<std::vector<Trial>> pair_rounds(int gpus) {
@@ -163,6 +143,31 @@ Finding judge_all_reduce(int gpus, const TrialRunner& run, const Say& say) {
   finding.fixes.emplace_back(
       "for NCCL's own account, set NCCL_DEBUG=INFO and NCCL_DEBUG_FILE=nccl.%p.log");
   return finding;
+}
+
+std::string why_self_test_cannot_run(const HostFacts& host) {
+  if (host.driver.source == GpuSource::rocm) return "it does not support ROCm";
+  if (!host.visible.count) return "the GPUs could not be listed";
+  if (host.visible.count == 0) return "no GPU is visible";
+  // The wait would pass for a hang, and a process killed in it can leave the lock behind.
+  if (const auto lock = host.hami ? host.hami->start_lock.state : LockState::free;
+      lock == LockState::stale || lock == LockState::unwritable) {
+    return fmt::format("HAMi's start-up lock is {}", describe(lock));
+  }
+  for (const Gpu& gpu : host.visible.gpus) {
+    if (std::ranges::count(host.visible.gpus, gpu.index, &Gpu::index) > 1) {
+      return fmt::format("{} lists GPU {}, or a slice of it, more than once", host.visible.variable,
+                         gpu.index);
+    }
+  }
+  if (host.nccl.path.empty())
+    return "libnccl.so.2 was not found beside torch or on the library path";
+  return "";
+}
+
+Clock::duration pair_trial_patience(const HostFacts& host, const JobShape& job) {
+  return std::min<Clock::duration>(6 * driver_timeout(job.environment), kLongestTrial) +
+         2 * host.driver.time_taken;
 }
 
 Clock::duration self_test_budget(Clock::duration start_up) {

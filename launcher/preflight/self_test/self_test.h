@@ -11,6 +11,12 @@ namespace ddprun::preflight {
 /// A note with the bandwidth, or an error that names what is broken.
 Finding run_self_test(const HostFacts& host, const JobShape& job, const Say& say);
 
+/// Empty if it can.
+std::string why_self_test_cannot_run(const HostFacts& host);
+
+/// How long a trial with another node may take.
+Clock::duration pair_trial_patience(const HostFacts& host, const JobShape& job);
+
 /// The most time that the whole test takes, where the driver needs `start_up` to start.
 Clock::duration self_test_budget(Clock::duration start_up);
 

@@ -87,7 +87,7 @@ Ranks failed_unprompted(const Analysis& analysis, bool (RankAnalysis::*sort)() c
 
 Diagnosis from_finding(const Analysis& analysis, const Finding& finding) {
   return {.cause = analysis.catalogue.find(finding.id),
-          .confidence = Confidence::confirmed,
+          .confidence = finding.in_doubt ? Confidence::likely : Confidence::confirmed,
           .host = finding.host,
           .grounds = &finding};
 }

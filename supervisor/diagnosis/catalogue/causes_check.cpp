@@ -92,6 +92,45 @@ CauseGroup check_causes() {
        .fixes = {{"if it failed, follow the finding: it names the GPU or link, or says that "
                   "NCCL_P2P_DISABLE=1 helps"}}},
 
+      {.id = kNetworkPath,
+       .headline = "could not reach another node",
+       .explanation = "The launchers met, but could not connect at the address that gloo or NCCL "
+                      "uses. A firewall passes only the rendezvous port, the interface leads "
+                      "nowhere, or the host name stands for loopback.",
+       .alternative = "the script may choose another interface than the launcher tried",
+       .fixes = {{"`ddprun doctor` on all nodes, with the job's rendezvous flags, tries the paths "
+                  "again"}},
+       .explains = {kCollectiveTimeout, kHang, kPeerLost, kPythonException, kRendezvousTimeout},
+       .leads_to = {kNcclNetwork},
+       .is_about_victims = true},
+
+      {.id = kNetworkMtu,
+       .headline = "lost its large packets on the way to another node",
+       .explanation =
+           "Small packets pass between two nodes and full-size ones vanish, so ranks connect and "
+           "then hang. An interface has a larger MTU than the network behind it.",
+       .alternative = "the ranks' data may take another network than the launcher tried",
+       .fixes = {{"`ddprun doctor` on all nodes, with the job's rendezvous flags, tries the paths "
+                  "again"}},
+       .explains = {kCollectiveTimeout, kHang, kNcclNetwork, kPeerLost, kRendezvousTimeout},
+       .is_about_victims = true},
+
+      {.id = kScriptPicksPort,
+       .headline = "looked for the store on a port of the script's own",
+       .explanation = "The launcher serves the ranks' store, as torchrun does. A script that sets "
+                      "MASTER_PORT itself sends its ranks to a port on which nothing listens.",
+       .alternative = "the script may expect another server on that port",
+       .fixes = {{"with TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1, rank 0 serves the store wherever the "
+                  "script says"}},
+       .leads_to = {kRendezvousTimeout},
+       .is_about_victims = true},
+
+      {.id = kNodesDiffer,
+       .explanation = "The nodes of the job differ in their GPU model, NCCL settings, InfiniBand "
+                      "ports, locked-memory limit, clock, --max-restarts or script.",
+       .fixes = {{"`ddprun doctor` on all nodes, with the job's rendezvous flags, shows them side "
+                  "by side"}}},
+
       {.id = kVersionMismatch,
        .explanation = "The nodes of the job differ in their PyTorch, driver or NCCL version.",
        .fixes = {{"run every node from the same image or environment"}}},

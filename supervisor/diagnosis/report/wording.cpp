@@ -514,8 +514,9 @@ Verdict word(const Analysis& analysis, const Diagnosis& diagnosis) {
 
 Verdict verdict_from(const Finding& finding, const Catalogue& catalogue) {
   Verdict verdict{.id = finding.id,
-                  .confidence = finding.severity == Severity::error ? Confidence::confirmed
-                                                                    : Confidence::likely,
+                  .confidence = finding.severity == Severity::error && !finding.in_doubt
+                                    ? Confidence::confirmed
+                                    : Confidence::likely,
                   .host = finding.host,
                   .summary = finding.summary,
                   .evidence = finding.evidence,

@@ -209,6 +209,11 @@ def test_one_srun_for_each_node_still_forms_one_job(login):
     assert [(step.code, step.stdout.split()[2]) for step in steps] == [(0, "2")] * 2
 
 
+def test_doctor_under_srun_prints_one_table(login):
+    output = login.call("srun", "-w", "n2,n10", "ddprun", "doctor")
+    assert re.findall(r"(?m)^(NODE|n\d+) ", output) == ["NODE", "n2", "n10"]
+
+
 def test_a_node_rank_expanded_by_the_batch_shell_is_named(login):
     command = "srun ddprun --nnodes 2 --node-rank $SLURM_NODEID --master-addr n2 main.py; echo status $?"
     job = login.submit("-w", "n2,n10", "--wrap", command)

@@ -73,6 +73,7 @@ struct Words {
     return effect.may_restart ? "decide" : "decide:final";
   }
   S operator()(const P::StartRanks&) const { return "start"; }
+  S operator()(const P::TestNetwork&) const { return ""; }
   S operator()(const P::StopRanks&) const { return "stop"; }
   S operator()(const P::InterruptRanks& effect) const {
     return fmt::format("signal:{}", effect.signal);
