@@ -1,7 +1,7 @@
 // `ddprun doctor`: the facts and the findings, as text or JSON.
 #include "launcher/commands/commands.h"
-#include "launcher/job/site_rules.h"
 #include "launcher/commands/doctor_nodes.h"
+#include "launcher/job/site_rules.h"
 #include "launcher/preflight/checks/checks.h"
 #include "launcher/preflight/preflight.h"
 #include "launcher/preflight/probes/host_probe.h"

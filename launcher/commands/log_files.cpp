@@ -73,7 +73,6 @@ class LogFolderWalk {
     std::optional<int> last_attempt;
     for (const auto& entry : entries)
       last_attempt = std::max(last_attempt, number_in_name(entry.path(), "attempt_"));
-    if (last_attempt) runs.push_back(folder);
     for (const auto& entry : entries) {
       const std::optional<int> attempt = number_in_name(entry.path(), "attempt_");
       if (entry.is_regular_file(error) && is_named_like_log(entry.path())) {
@@ -96,17 +95,10 @@ class LogFolderWalk {
 
   std::vector<LogFile> files;
   std::vector<std::string> unread;
-  std::vector<std::filesystem::path> runs;  // the folders that hold attempts
 
  private:
   size_t entries_seen_ = 0;
 };
-
-/// A run's folder is "<run id>_<random>", and the nodes of one job share the id.
-std::string run_id_of(const std::filesystem::path& run) {
-  const std::string name = run.filename();
-  return name.substr(0, name.rfind('_'));
-}
 
 }  // namespace
 
@@ -125,12 +117,6 @@ Result<LogFiles> find_log_files(const std::vector<std::string>& paths) {
     if (std::optional<Error> problem = walk.add(path, 0)) return *problem;
     if (walk.files.empty() && walk.unread.empty())
       return Error{printable(path) + " holds no logs (*.log, *.out, *.err, *.txt)"};
-    for (size_t i = 1; i < walk.runs.size(); ++i) {
-      if (run_id_of(walk.runs[i]) == run_id_of(walk.runs[0]) && run_id_of(walk.runs[0]) != "none")
-        continue;
-      return Error{printable(path) + " holds several runs; name those of one job, such as " +
-                   printable(walk.runs[i].native())};
-    }
     files.insert(files.end(), walk.files.begin(), walk.files.end());
     logs.unread.insert(logs.unread.end(), walk.unread.begin(), walk.unread.end());
   }

@@ -19,8 +19,7 @@ struct LogFiles {
   std::vector<std::string> unread;  // why a part of a folder was not searched
 };
 
-/// A folder stands for the logs and saved reports under it, of the last attempt only. A folder
-/// that holds the logs of several runs is refused, since they are not one job.
+/// A folder stands for the logs and saved reports under it, of the last attempt only.
 Result<LogFiles> find_log_files(const std::vector<std::string>& paths);
 
 }  // namespace ddprun

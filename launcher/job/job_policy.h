@@ -75,9 +75,8 @@ class JobPolicy {
   };
   struct Tick {};
   using Event = std::variant<Prepared, Checked, Preloaded, rdzv::Notice, RanksFailed, RanksSilent,
-                             StallDescribed, Watched,
-                             NetworkTested, RanksEnded, LeftoversEnded, Interrupted,
-                             SchedulerAnswered, Tick>;
+                             StallDescribed, Watched, NetworkTested, RanksEnded, LeftoversEnded,
+                             Interrupted, SchedulerAnswered, Tick>;
 
   // Each of these three is answered by one event, unless `CancelWork` comes first.
   struct RunChecks {

@@ -24,7 +24,10 @@ Rules read_site_rules(const Environment& environment) {
     if (text) {
       rules.add(path, *text);
     } else {
-      rules.problems.push_back(path + ": " + (error ? error.message() : size > kMaxBytes ? "it is larger than " + format_bytes(kMaxBytes) : "it cannot be read"));
+      rules.problems.push_back(path + ": " +
+                               (error              ? error.message()
+                                : size > kMaxBytes ? "it is larger than " + format_bytes(kMaxBytes)
+                                                   : "it cannot be read"));
     }
   }
   return rules;
@@ -33,14 +36,17 @@ Rules read_site_rules(const Environment& environment) {
 std::vector<Finding> check_site_rules(const Rules& rules) {
   std::vector<Finding> findings;
   const auto warn = [&](const std::string& summary) {
-    findings.push_back({.id = cause_id::kBadRules, .severity = Severity::warning, .summary = printable(summary)});
+    findings.push_back(
+        {.id = cause_id::kBadRules, .severity = Severity::warning, .summary = printable(summary)});
   };
   for (const std::string& problem : rules.problems) warn("left out " + problem);
   for (const RuleSample& sample : rules.samples) {
     const Evidence evidence{.ranks = {{.rank = 0, .exit_code = 1, .stderr_tail = sample.log}}};
     const std::string id = diagnose(evidence, rules.catalogue).value_or(Verdict{}).id;
-    if (sample.is_near_miss && id == sample.id) warn(fmt::format("{}: the near miss gives {}", sample.place, id));
-    if (!sample.is_near_miss && id != sample.id) warn(fmt::format("{}: the sample gives {}, not {}", sample.place, id, sample.id));
+    if (sample.is_near_miss && id == sample.id)
+      warn(fmt::format("{}: the near miss gives {}", sample.place, id));
+    if (!sample.is_near_miss && id != sample.id)
+      warn(fmt::format("{}: the sample gives {}, not {}", sample.place, id, sample.id));
   }
   return findings;
 }

@@ -20,7 +20,7 @@ struct Finding {
   std::vector<std::string> fixes;
   std::string host;
   std::optional<int> rank;  // that it is about
-  bool in_doubt = false;  // of an error: the launcher that saw it may itself be the one at fault
+  bool in_doubt = false;    // of an error: the launcher that saw it may itself be the one at fault
 
   bool operator==(const Finding&) const = default;
 };

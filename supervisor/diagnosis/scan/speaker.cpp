@@ -24,7 +24,8 @@ bool has_prefix_of(const Cause& cause, std::string_view text) {
                              "NCCL ",
                              "gloo/",
                              "[c10d]",
-                             "HAMI-core", "watchdog thread",
+                             "HAMI-core",
+                             "watchdog thread",
                              "CUDA error",
                              "CUDA Error",
                              "Cuda failure",
@@ -102,7 +103,8 @@ Speaker speaker_on_line(const Sighting& seen) {
   if (is_misspelled(seen)) return Speaker::data;
   const std::string_view lead =
       trim(seen.lead.substr(seen.lead.size() - std::min(seen.lead.size(), kReach)));
-  if (is_blank(lead)) return has_prefix_of(seen.cause, seen.matched) ? Speaker::library : Speaker::unnamed;
+  if (is_blank(lead))
+    return has_prefix_of(seen.cause, seen.matched) ? Speaker::library : Speaker::unnamed;
   const bool is_kernels =
       std::ranges::count(seen.cause.printed_by, "kernel: ") > 0 && starts_like_dmesg(seen.lead);
   return is_kernels || has_prefix_of(seen.cause, before_open_quote(lead)) ? Speaker::library

@@ -78,11 +78,6 @@ def test_a_log_folder_is_read_for_its_last_attempt_and_not_its_code(box):
     (box.folder / "logs" / "loop").symlink_to(box.folder / "logs")
     assert cause_of(box.folder / "logs")["summary"] == "local rank 1 raised KeyError: 'lr'"
 
-    box.write("logs/none_cd/attempt_0/0/stderr.log", VICTIM)
-    refused = explain(box.folder / "logs")
-    assert refused.returncode == 1
-    assert b"several runs" in refused.stderr
-
 
 def test_no_cause_is_invented():
     healthy = b"WARNING: CUDA out of memory, retrying\nstep 1 loss 0.5\n"
