@@ -33,8 +33,14 @@ TEST_F(PlanFromFlags, OneNodeWithoutAPortIsStandalone) {
 
 TEST_F(PlanFromFlags, AStaticRendezvousSaysThatItIgnoresARange) {
   EXPECT_THAT(plan({.nnodes = "1:2"}).config.waiting_hint, testing::HasSubstr("c10d or etcd"));
-  EXPECT_EQ(plan({.nnodes = "2"}).config.waiting_hint, "");
-  EXPECT_EQ(plan({.nnodes = "1:2", .backend = "c10d"}).config.waiting_hint, "");
+  EXPECT_EQ(plan({.nnodes = "2", .endpoint = "head:1"}).config.waiting_hint, "");
+  EXPECT_EQ(plan({.nnodes = "1:2", .backend = "c10d", .endpoint = "head"}).config.waiting_hint, "");
+}
+
+TEST_F(PlanFromFlags, SeveralNodesThatWaitOnLoopbackAreToldSo) {
+  EXPECT_THAT(plan({.nnodes = "2"}).config.waiting_hint, testing::HasSubstr("is loopback"));
+  EXPECT_THAT(plan({.nnodes = "2", .backend = "c10d"}).config.waiting_hint,
+              testing::HasSubstr("localhost is loopback"));
 }
 
 TEST_F(PlanFromFlags, EndpointsHaveTorchrunsDefaults) {

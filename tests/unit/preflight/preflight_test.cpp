@@ -13,7 +13,7 @@ TEST(Encoding, AResultSurvivesAndACutOneIsRefused) {
   ASSERT_TRUE(decoded);
   EXPECT_EQ(decoded->findings, result.findings);
   EXPECT_EQ(decoded->visible_gpus, 0);
-  EXPECT_EQ(decoded->versions, "torch 2");
+  EXPECT_EQ(decoded->traits, "torch 2");
   for (size_t size = 0; size < encoded.size(); ++size)
     EXPECT_FALSE(decode_preflight(encoded.substr(0, size)));
 }
