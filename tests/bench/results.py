@@ -16,12 +16,12 @@ class Row:
 
 
 def table(rows: list[Row]) -> str:
-    lines = ["| Measure | Medians | Target | Result | |", "|---|---|---|---|---|"]
-    for row in rows:
-        lines.append(
-            f"| {row.measure} | {row.figures} | {row.target} | {row.result} | {'met' if row.met else '**missed**'} |"
-        )
-    return "\n".join(lines)
+    lines = ["| Measure | Medians | Comparison |", "|---|---|---|"]
+    return "\n".join(lines + [f"| {row.measure} | {row.figures} | {row.result} |" for row in rows])
+
+
+def misses(rows: list[Row]) -> str:
+    return "".join(f"\nmissed: {row.measure}: {row.result}, against {row.target}" for row in rows if not row.met)
 
 
 def chart(rows: list[Row]) -> str:

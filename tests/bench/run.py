@@ -16,7 +16,7 @@ import launch_measures as launch
 import rendezvous_measures as rendezvous
 import watch_measures as watch
 from launch_measures import Launcher
-from results import Row, chart, table
+from results import Row, chart, misses, table
 
 
 class Benchmark:
@@ -234,6 +234,7 @@ MEASURES = [
     "first_all_reduce",
     "restart",
     "node_loss",
+    "two_nodes",
     "overhead",
     "tee",
     "store",
@@ -258,7 +259,7 @@ def main() -> None:
             for row in getattr(benchmark, name)():
                 print(f"{row.measure}: {row.figures}", file=sys.stderr)
                 rows.append(row)
-    print(table(rows))
+    print(table(rows), misses(rows), sep="\n")
     if arguments.chart:
         arguments.chart.write_text(chart(rows))
 
