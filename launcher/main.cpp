@@ -95,12 +95,25 @@ int run_for_agent(const Words& words, const Environment& environment) {
   return spec.error().exit_code;
 }
 
+/// `ddprun runs` and `ddprun help` have always started a script of that name.
+bool names_a_script(const std::string& word) {
+  return os::is_folder(word) ? os::exists(word + "/__main__.py") : os::exists(word);
+}
+
+/// `ddprun help explain` is `ddprun explain --help`.
+Words with_words_as_flags(Words words) {
+  if (words.empty() || (words[0] != "help" && words[0] != "version") || names_a_script(words[0]))
+    return words;
+  const bool has_own_help = words[0] == "help" && words.size() > 1 &&
+                            (words[1] == "explain" || words[1] == "status" || words[1] == "runs");
+  return has_own_help ? Words{words[1], "--help"} : Words{"--" + words[0]};
+}
+
 int dispatch(Words words) {
   const Environment environment = os::current_environment();
+  words = with_words_as_flags(std::move(words));
   const std::string first = words.empty() ? "" : words[0];
-  // `ddprun runs` has always started a script of that name.
-  if (first == "runs" &&
-      (!os::exists(first) || (os::is_folder(first) && !os::exists("runs/__main__.py")))) {
+  if (first == "runs" && !names_a_script(first)) {
     os::restore_signals();
     return runs_command({words.begin() + 1, words.end()}, environment);
   }

@@ -50,6 +50,10 @@ Result<std::string> checked_value(const Option& option, std::string_view raw) {
   const auto choices = split(option.value, '|');
   if (option.kind == Kind::integer && !to_integer(value)) return Error{"needs a whole number"};
   if (option.kind == Kind::number && !parse_number(value)) return Error{"needs a number"};
+  if (option.kind == Kind::duration) {
+    if (const auto seconds = parse_time(value)) return fmt::to_string(*seconds);
+    return Error{"needs a time such as 90, 90s, 10m or 1h30m"};
+  }
   if (option.kind == Kind::choice && std::ranges::count(choices, value) == 0) {
     return Error{fmt::format("needs one of {}", fmt::join(choices, ", "))};
   }
@@ -205,6 +209,30 @@ std::optional<double> parse_number(std::string_view text) {
   const double value = std::strtod(trimmed.c_str(), &end);
   if (trimmed.empty() || *end != '\0' || !std::isfinite(value)) return std::nullopt;
   return value;
+}
+
+std::optional<double> parse_time(std::string_view text) {
+  constexpr std::pair<std::string_view, double> kUnits[] = {{"ms", 0.001},
+                                                            {"s sec secs second seconds", 1},
+                                                            {"m min mins minute minutes", 60},
+                                                            {"h hr hrs hour hours", 3600},
+                                                            {"d day days", 86400}};
+  constexpr std::string_view kDigits = "0123456789.";
+  if (const auto seconds = parse_number(text)) return seconds;
+  double total = 0;
+  text = trim(text);
+  do {
+    const size_t digits = std::min(text.find_first_not_of(kDigits), text.size());
+    const size_t end = std::min(text.find_first_of(kDigits, digits), text.size());
+    const auto count = parse_number(text.substr(0, digits));
+    const std::string_view name = trim(text.substr(digits, end - digits));
+    const auto* unit = std::ranges::find_if(
+        kUnits, [&](const auto& each) { return std::ranges::count(words(each.first), name) > 0; });
+    if (!count || unit == std::end(kUnits)) return std::nullopt;
+    total += *count * unit->second;
+    text.remove_prefix(end);
+  } while (!text.empty());
+  return std::isfinite(total) ? std::optional(total) : std::nullopt;
 }
 
 std::optional<std::string> CommandLine::text(Flag flag) const {

@@ -46,4 +46,7 @@ Result<CommandLine, UsageError> parse_command_line(const std::vector<std::string
 
 std::optional<double> parse_number(std::string_view text);
 
+/// In seconds: "90", "90s", "500ms", "10m", "10 min", "1.5h", "1h30m", "2d".
+std::optional<double> parse_time(std::string_view text);
+
 }  // namespace ddprun

@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <filesystem>
 
+#include "launcher/spec/other_launchers.h"
 #include "launcher/spec/template.h"
 #include "supervisor/base/strings.h"
 #include "supervisor/base/text.h"
@@ -84,7 +85,7 @@ Result<std::string, Finding> find_interpreter(const Environment& environment,
 
 std::string working_folder() { return os::read_link("/proc/self/cwd").value_or("."); }
 
-Finding missing_target(const std::string& target, Entry kind) {
+Finding missing_target(const std::string& target, Entry kind, const Environment& environment) {
   Finding finding{cause_id::kScriptNotFound, Severity::error};
   const bool searched = kind == Entry::program && target.find('/') == std::string::npos;
   finding.summary = fmt::format("'{}' {}", printable(target),
@@ -101,11 +102,16 @@ Finding missing_target(const std::string& target, Entry kind) {
     finding.fixes = {"look for a blank after a backslash, or an empty variable, in the command"};
   } else if (searched && os::exists(target)) {
     finding.fixes = {"write it as " + shell_word("./" + target)};
+  } else if (kind == Entry::script && os::exists(target)) {
+    finding.summary = fmt::format("'{}' is not a Python script", printable(target));
+    finding.fixes = {"to run a program as it is, put --no-python before it"};
   } else if (os::exists(target)) {
     finding.summary = fmt::format("'{}' is not an executable file", printable(target));
     finding.fixes = {"run chmod +x on it, or drop --no-python if it is a Python script"};
   } else if (kind == Entry::script && os::exists(as_path + ".py")) {
     finding.fixes = {"it looks like a module's name: put -m before it"};
+  } else if (kind == Entry::script && os::find_program(target, environment)) {
+    finding.fixes = {"it is a program on PATH: put --no-python before it"};
   } else {
     finding.fixes = {"correct the path, or start ddprun in the folder that holds it"};
   }
@@ -116,6 +122,12 @@ Finding missing_target(const std::string& target, Entry kind) {
 bool script_is_certainly_missing(const EntryPoint& entry) {
   if (entry.kind != Entry::script || entry.is_wrapped || entry.target.starts_with('-'))
     return false;
+  // Python itself, or a project's folder of that name.
+  if (is_named_python(entry.target) &&
+      (os::is_folder(entry.target) ? !os::exists(entry.target + "/__main__.py") &&
+                                         !os::exists(entry.target + "/__main__.pyc")
+                                   : os::read_file(entry.target, 4) == "\177ELF"))
+    return true;
   return ::access(fill_template(entry.target, {{"local_rank", "0"}}).c_str(), F_OK) != 0 &&
          errno == ENOENT;
 }
@@ -153,7 +165,7 @@ void look_for_target(EntryPoint& entry, const Environment& environment) {
   const bool named_badly = entry.kind == Entry::module && entry.target.ends_with('\r');
   if (named_badly || (entry.kind == Entry::program && entry.program.empty()) ||
       script_is_certainly_missing(entry)) {
-    entry.findings.push_back(missing_target(entry.target, entry.kind));
+    entry.findings.push_back(missing_target(entry.target, entry.kind, environment));
   } else if (!entry.arguments.empty() && entry.arguments.back().ends_with('\r')) {
     entry.findings.push_back(
         {.id = cause_id::kCarriageReturn,

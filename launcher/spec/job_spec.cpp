@@ -83,12 +83,10 @@ std::optional<UsageError> read_stopping(const CommandLine& line, JobSpec& spec) 
 std::optional<UsageError> read_watch(const CommandLine& line, JobSpec& spec) {
   spec.collective_reader =
       !line.is_on(Flag::no_collective_reader) && !line.is_on(Flag::no_crash_capture);
-  std::optional<std::string> text = line.text(Flag::watch);
+  const auto text = line.text(Flag::watch);
   if (!text) spec.watch.emplace();
   if (!text || text == "off") return std::nullopt;
-  const double unit = text->ends_with('h') ? 3600 : text->ends_with('m') ? 60 : 1;
-  if (unit > 1 || text->ends_with('s')) text->pop_back();
-  const double seconds = parse_number(*text).value_or(-1) * unit;
+  const double seconds = parse_time(*text).value_or(-1);
   if (seconds < 0)
     return line.bad_value(Flag::watch, "give a time such as 90, 90s, 10m or 1h, or off");
   if (seconds > 0) spec.watch = {std::min(seconds, kLongestTimeoutSeconds), false};
@@ -97,7 +95,7 @@ std::optional<UsageError> read_watch(const CommandLine& line, JobSpec& spec) {
 
 std::optional<UsageError> read_hang_detection(const CommandLine& line, JobSpec& spec) {
   const double seconds = line.number(Flag::hang_timeout).value_or(0);
-  if (seconds < 0) return line.bad_value(Flag::hang_timeout, "give seconds, or 0 for off");
+  if (seconds < 0) return line.bad_value(Flag::hang_timeout, "give a time, or 0 for off");
   if (seconds > 0 && !spec.output.captured)
     return line.bad_value(Flag::hang_timeout, "it cannot hear the ranks with --no-output-capture");
   if (seconds > 0) spec.hang_timeout = timeout_of(seconds);

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <boost/algorithm/string.hpp>
 
 namespace ddprun {
@@ -14,9 +15,9 @@ using enum Option::Origin;
 // clang-format off
 constexpr Option kOptions[] = {
   {Flag::nproc_per_node, "nproc", 0, word, ours, "N",
-   "Short for --nproc-per-node", "The job"},
+   "Ranks on this node: a number, gpu, cpu, xpu or auto (default 1)", "The job"},
   {Flag::nproc_per_node, "nproc-per-node", 0, word, torchrun, "N",
-   "Ranks on this node: a number, gpu, cpu, xpu or auto (default 1)"},
+   "The same as --nproc"},
   {Flag::nnodes, "nnodes", 0, word, torchrun, "N|MIN:MAX",
    "Nodes in the job (default 1)"},
   {Flag::standalone, "standalone", 0, on_off, torchrun, "",
@@ -89,7 +90,7 @@ constexpr Option kOptions[] = {
    "For the verdict in 4 KB (default /dev/termination-log)"},
   {Flag::no_crash_capture, "no-crash-capture", 0, on_off, ours, "",
    "Load nothing into the ranks to record fatal signals"},
-  {Flag::hang_timeout, "hang-timeout", 0, number, ours, "SECONDS",
+  {Flag::hang_timeout, "hang-timeout", 0, duration, ours, "TIME",
    "Treat a job with no output or collective for this long as hung"},
   {Flag::progress_pattern, "progress-pattern", 0, text, ours, "REGEX",
    "With --hang-timeout: count only lines that match"},
@@ -143,6 +144,19 @@ std::string with_underscores(std::string_view name) {
   return boost::replace_all_copy(std::string(name), "-", "_");
 }
 
+constexpr std::string_view kCommonFlags[] = {"nproc",        "nnodes",  "hostfile",
+                                             "max-restarts", "preload", "hang-timeout",
+                                             "log-dir",      "tee",     "module"};
+
+std::string help_line(const Option& option) {
+  constexpr size_t kHelpColumn = 30;
+  const std::string letter = option.letter != 0 ? fmt::format("-{}, ", option.letter) : "";
+  std::string usage = fmt::format("{} {}--{} {}", option.origin == Option::Origin::ours ? '*' : ' ',
+                                  letter, option.name, option.value);
+  if (usage.size() >= kHelpColumn) usage += "\n" + std::string(kHelpColumn, ' ');
+  return fmt::format("{:<{}}{}\n", usage, kHelpColumn, option.help);
+}
+
 }  // namespace
 
 std::vector<std::string> Option::spellings() const {
@@ -160,8 +174,18 @@ std::string Option::variable() const {
 
 std::span<const Option> all_options() { return option_table::kOptions; }
 
+const Option* option_named_by(std::string_view word) {
+  std::string name(word.substr(0, word.find('=')));
+  std::ranges::replace(name, '_', '-');
+  for (const Option& option : all_options()) {
+    const bool by_letter = name.size() == 2 && name[0] == '-' && name[1] == option.letter;
+    if (by_letter || (name.starts_with("--") && std::string_view(name).substr(2) == option.name))
+      return &option;
+  }
+  return nullptr;
+}
+
 std::string help_text() {
-  constexpr size_t kHelpColumn = 30;
   std::string text = R"(Runs a distributed PyTorch job as torchrun does, and says why it failed.
 
 Usage:
@@ -171,21 +195,23 @@ Usage:
   ddprun status [--json] [--stacks]   show your running jobs
   ddprun runs [--by-host] [--json]    list your past runs
 
-Example:
-  ddprun --nproc 3 main.py --lr 0.1
+Examples:
+  ddprun --nproc 8 main.py --lr 0.1
+  ddprun --nproc gpu --max-restarts 3 --hang-timeout 10m main.py
+  ddprun --hostfile hosts main.py
+  srun ddprun main.py
+
+Common flags:
 )";
+  for (const std::string_view name : kCommonFlags)
+    text += help_line(*std::ranges::find(all_options(), name, &Option::name));
   for (const Option& option : all_options()) {
     if (!option.heading.empty()) text += fmt::format("\n{}:\n", option.heading);
-    const std::string letter = option.letter != 0 ? fmt::format("-{}, ", option.letter) : "";
-    std::string usage =
-        fmt::format("{} {}--{} {}", option.origin == Option::Origin::ours ? '*' : ' ', letter,
-                    option.name, option.value);
-    if (usage.size() >= kHelpColumn) usage += "\n" + std::string(kHelpColumn, ' ');
-    text += fmt::format("{:<{}}{}\n", usage, kHelpColumn, option.help);
+    if (std::ranges::count(kCommonFlags, option.name) == 0) text += help_line(option);
   }
   return text + R"(
-Flags may be spelled with underscores. torchrun's also come from PET_<FLAG>, and ddprun's own,
-marked *, from DDPRUN_<FLAG>. See ddprun(1).
+A TIME is seconds, or has units, as in 90s, 10m or 1h30m. Flags may be spelled with underscores.
+torchrun's also come from PET_<FLAG>, and ddprun's own, marked *, from DDPRUN_<FLAG>. See ddprun(1).
 )";
 }
 

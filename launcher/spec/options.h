@@ -71,10 +71,11 @@ struct Option {
     on_off,
     integer,
     number,
-    choice,  // `value` lists them, separated by `|`
-    word,    // blanks around it are dropped
-    text,    // taken as it is, but for a carriage return at its end
-    path,    // as `text`; completed as a file
+    duration,  // seconds, or with units; `CommandLine::number` gives the seconds
+    choice,    // `value` lists them, separated by `|`
+    word,      // blanks around it are dropped
+    text,      // taken as it is, but for a carriage return at its end
+    path,      // as `text`; completed as a file
   };
   enum class Origin {
     torchrun,  // matches by prefix too, and has a PET_ variable
@@ -103,6 +104,9 @@ struct Option {
 };
 
 std::span<const Option> all_options();
+
+/// The option that a word such as "--nproc_per_node=2" names in full.
+const Option* option_named_by(std::string_view word);
 
 std::string help_text();
 

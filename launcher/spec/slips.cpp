@@ -7,6 +7,7 @@
 #include <cctype>
 #include <span>
 
+#include "launcher/spec/other_launchers.h"
 #include "supervisor/base/strings.h"
 #include "supervisor/base/text.h"
 #include "supervisor/diagnosis/model/cause_ids.h"
@@ -40,18 +41,6 @@ std::string command_text(const CommandWords& words) {
   std::string text = "ddprun";
   for (const std::string& word : words) text += " " + shell_word(word);
   return text;
-}
-
-/// The option that a word such as "--nproc_per_node=2" names in full.
-const Option* option_named_by(std::string_view word) {
-  std::string name(word.substr(0, word.find('=')));
-  std::ranges::replace(name, '_', '-');
-  for (const Option& option : all_options()) {
-    const bool by_letter = name.size() == 2 && name[0] == '-' && name[1] == option.letter;
-    if (by_letter || (name.starts_with("--") && std::string_view(name).substr(2) == option.name))
-      return &option;
-  }
-  return nullptr;
 }
 
 /// The word as it was typed before a web page or an editor set it, if it is a flag.
@@ -122,10 +111,11 @@ std::optional<Slip> backslash_slip(const CommandWords& words, size_t at) {
 
 bool has_no_use_for_empty(const Option& option) {
   using enum Option::Kind;
-  return option.kind == integer || option.kind == number || option.kind == choice ||
-         option.flag == Flag::nproc_per_node || option.flag == Flag::nnodes ||
-         option.flag == Flag::rdzv_backend || option.flag == Flag::master_addr ||
-         option.flag == Flag::redirects || option.flag == Flag::tee;
+  return option.kind == integer || option.kind == number || option.kind == duration ||
+         option.kind == choice || option.flag == Flag::nproc_per_node ||
+         option.flag == Flag::nnodes || option.flag == Flag::rdzv_backend ||
+         option.flag == Flag::master_addr || option.flag == Flag::redirects ||
+         option.flag == Flag::tee;
 }
 
 /// A value at `at`, or in the word after it, that an unset variable has left out.
@@ -283,7 +273,7 @@ std::optional<Slip> find_slip(const CommandWords& words) {
     if (contains(words[at], "=")) continue;
     if (auto slip = backslash_slip(words, ++at)) return slip;
   }
-  return std::nullopt;
+  return find_habit(words);
 }
 
 std::optional<Slip> find_evident_slip(const CommandLine& line,

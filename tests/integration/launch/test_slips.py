@@ -36,6 +36,10 @@ def typed(box, line):
         ('"$NONE" job.py', "script-not-found", "unset", "ddprun job.py"),
         ("job.py --lr $NONE --fp16", "argument-slip", "unset", "ddprun job.py --lr=VALUE --fp16"),
         ("job.py --nproc_per_node=2", "argument-slip", "before the script", "ddprun --nproc_per_node=2 job.py"),
+        ("--num_processes 2 job.py", "bad-usage", "accelerate", "ddprun --nproc 2 job.py"),
+        ("--num_gpus=2 job.py", "bad-usage", "DeepSpeed", "ddprun --nproc 2 job.py"),
+        ("python job.py", "script-not-found", "takes its place", "ddprun job.py"),
+        ("--nproc 2 $(command -v python) job.py", "script-not-found", "PYTHON_EXEC=/", "ddprun --nproc 2 job.py"),
         ("-m job --tee 3 --lr 1", "argument-slip", "before the script", "ddprun --tee 3 -m job --lr 1"),
     ],
 )
@@ -70,3 +74,18 @@ def test_a_script_that_ignores_a_slip_runs_with_a_warning(box, line):
     run = typed(box, "job.py " + line)
     assert (run.code, run.cause["id"]) == (3, "nonzero-exit")
     assert "warning[suspect-argument]" in run.stderr
+
+
+def test_python_before_the_script_is_named_beside_a_folder_of_that_name(box):
+    box.write("python/library.py", "")
+    assert "ddprun job.py\n" in typed(box, "python job.py").stderr
+    box.write("python/__main__.py", "print('ran')")
+    assert typed(box, "python job.py").stdout == "ran\n"
+
+
+def test_help_and_version_are_words_too_unless_a_script_has_that_name(box):
+    for word, flag in (("help", "--help"), ("version", "--version"), ("help explain", "explain --help")):
+        run = typed(box, word)
+        assert (run.code, run.stdout) == (0, typed(box, flag).stdout)
+    box.write("help", "print('ran')")
+    assert typed(box, "help").stdout == "ran\n"

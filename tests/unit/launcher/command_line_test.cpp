@@ -6,6 +6,7 @@
 
 #include "launcher/spec/output_spec.h"
 #include "launcher/spec/template.h"
+#include "supervisor/base/strings.h"
 
 namespace ddprun {
 namespace {
@@ -106,6 +107,38 @@ TEST(CommandLine, AnyWordsGiveAResultAndTheScriptsOwnAreUntouched) {
       ASSERT_EQ(line.error().message.find('\r'), std::string::npos) << "seed " << seed;
     }
   }
+}
+
+TEST(CommandLine, TimesTakeUnits) {
+  for (const auto& [text, seconds] :
+       std::vector<std::pair<std::string, double>>{{"90", 90},
+                                                   {"1e3", 1000},
+                                                   {"90s", 90},
+                                                   {"500ms", 0.5},
+                                                   {"10m", 600},
+                                                   {" 10 min", 600},
+                                                   {"1.5h", 5400},
+                                                   {"1h30m", 5400},
+                                                   {"1h 30m 1s", 5401},
+                                                   {"2d", 172800}}) {
+    EXPECT_EQ(parsed({"--hang-timeout", text, "x"}).number(Flag::hang_timeout), seconds) << text;
+  }
+  for (const char* bad : {"", "m", "10x", "1h30", "1..2s", "1:30", "10M", "1h-5m", "infs", "1e999"})
+    EXPECT_EQ(parse_time(bad), std::nullopt) << bad;
+  EXPECT_EQ(rejected({"x"}, {{"DDPRUN_HANG_TIMEOUT", "soon"}}).message,
+            "DDPRUN_HANG_TIMEOUT needs a time such as 90, 90s, 10m or 1h30m, not 'soon'");
+}
+
+TEST(CommandLine, HelpListsEachFlagOnceWithTheCommonOnesFirst) {
+  const std::string help = help_text();
+  const std::string flags = help.substr(help.find("Common flags:"));
+  for (const Option& option : all_options()) {
+    const std::string usage = " --" + std::string(option.name) + " " + std::string(option.value);
+    int lines = 0;
+    for (const auto line : split(flags, '\n')) lines += line.find(usage) < 6 ? 1 : 0;
+    EXPECT_EQ(lines, 1) << option.name;
+  }
+  EXPECT_LT(flags.find("--max-restarts"), flags.find("The job:"));
 }
 
 TEST(OutputSpec, MapsTakeRanksOfAnyLength) {
