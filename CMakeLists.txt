@@ -152,7 +152,7 @@ add_module(supervisor supervisor PARTS output evidence USES diagnosis os)
 add_module(rendezvous rendezvous PARTS protocol coordinator member store)
 add_module(rendezvous_net rendezvous/net PARTS etcd USES rendezvous asio_ssl)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)  # false alarms of its optimiser, in Boost's own code
-  set_property(SOURCE supervisor/os/helper_process.cpp PROPERTY COMPILE_OPTIONS -Wno-array-bounds -Wno-stringop-overflow)
+  set_property(SOURCE supervisor/os/helper_process.cpp PROPERTY COMPILE_OPTIONS -Wno-array-bounds -Wno-restrict -Wno-stringop-overflow)
   target_compile_options(rendezvous_net PRIVATE -Wno-mismatched-new-delete)
 endif()
 add_module(preflight launcher/preflight PARTS facts probes checks self_test network

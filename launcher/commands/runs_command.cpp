@@ -54,7 +54,7 @@ std::string in_local_time(const std::string& utc) {
 
 /// The end is kept, as the script's name follows the flags.
 std::string command_column(const std::vector<std::string>& command) {
-  const std::string whole = printable(fmt::format("{}", fmt::join(command, " ")), 4096);
+  std::string whole = printable(fmt::format("{}", fmt::join(command, " ")), 4096);
   if (whole.size() <= kCommandColumnBytes) return whole;
   const auto script =
       std::ranges::find_if(command, [](const auto& word) { return word.ends_with(".py"); });

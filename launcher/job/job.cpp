@@ -365,7 +365,7 @@ void Job::apply(const JobPolicy::Exit& effect) {
   watch_judge_.reset();
   // The final report goes last, as it waits until all that the others have said is written.
   const auto left = std::make_shared<int>(1);
-  const auto one_less = [this, left](auto...) {
+  auto one_less = [this, left](auto...) {
     if (--*left == 0) final_report_.when_done([this] { services_.loop.stop(); });
   };
   const auto awaited = [&] {

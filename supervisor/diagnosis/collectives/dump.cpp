@@ -22,7 +22,7 @@ constexpr size_t kKeptTransfers = 8;
 constexpr size_t kKeptIdleGroups = 16;
 constexpr size_t kTimedGroups = 3;
 constexpr size_t kTimedCollectives = 128;
-constexpr size_t kMaxNameBytes = 80;
+constexpr size_t kMaxDumpNameBytes = 80;
 
 const Json& field_of(const Json& object, const char* key) {
   static const Json missing;
@@ -40,7 +40,7 @@ int64_t count_in(const Json& value) {
 }
 
 std::string name_in(const Json& value) {
-  return value.is_string() ? printable(value.get_ref<const std::string&>(), kMaxNameBytes) : "";
+  return value.is_string() ? printable(value.get_ref<const std::string&>(), kMaxDumpNameBytes) : "";
 }
 
 /// "[0, 2, 4]".
@@ -49,13 +49,15 @@ std::vector<RankSpan> spans_in(const Json& ranks) {
   if (!ranks.is_string()) return spans;
   std::string_view list = ranks.get_ref<const std::string&>();
   scan::take(list, "[");
-  for (int previous = 0; const auto rank = scan::take_number(list); previous = *rank) {
+  int previous = 0;
+  while (const auto rank = scan::take_number(list)) {
     if (!spans.empty() && (spans.back().count == 1 || spans.back().step == *rank - previous)) {
       spans.back().step = *rank - previous;
       ++spans.back().count;
     } else {
       spans.push_back({*rank});
     }
+    previous = *rank;
     scan::take(list, ", ");
   }
   return spans;
@@ -83,7 +85,7 @@ std::string place_of(const Json& entry) {
     stack.push_back({"", file, static_cast<int>(count_in(field_of(frame, "line")))});
   }
   const PythonFrame* frame = user_frame(stack);
-  return frame ? printable(format_place(*frame), kMaxNameBytes) : "";
+  return frame ? printable(format_place(*frame), kMaxDumpNameBytes) : "";
 }
 
 /// Its name is such as "gloo:all_reduce", "nccl:send 0->1" or "nccl:recv 0<-1".

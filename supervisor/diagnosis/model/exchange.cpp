@@ -73,7 +73,9 @@ void drop_empty_members(codec::Json& json) {
   for (const auto& item : json.items()) {
     codec::Json& value = item.value();
     drop_empty_members(value);
-    const bool is_empty = value.is_null() || value == "" || (value.is_array() && value.empty());
+    const bool is_empty = value.is_null() ||
+                          (value.is_string() && value.get_ref<const std::string&>().empty()) ||
+                          (value.is_array() && value.empty());
     if (json.is_object() && !is_empty) kept[item.key()] = std::move(value);
   }
   if (json.is_object()) json = std::move(kept);

@@ -107,7 +107,7 @@ void TracebackChain::extend_message(std::string_view line) {
 
 void TracebackChain::add_line(std::string_view line) {
   std::vector<std::string>& lines = text_.lines;
-  const auto cost = [](const std::string& text) { return text.size() + sizeof text; };
+  const auto cost = [](const std::string& text) { return text.size() + sizeof(std::string); };
   line_bytes_ += cost(lines.emplace_back(scan::start_of(line, kMaxMessageBytes)));
   if (line_bytes_ > max_bytes_ && !gap_) {
     gap_ = lines.size() / 3;
