@@ -161,7 +161,7 @@ add_module(launcher launcher PARTS spec ranks record watch job hosts commands
   USES supervisor preflight rendezvous_net)
 embed_file(supervisor capture_library_bytes $<TARGET_FILE:capture> capture)
 embed_file(supervisor reader_library_bytes $<TARGET_FILE:reader> reader)
-foreach(part script watch process server)
+foreach(part script watch process imports auto server)
   embed_file(launcher preload_${part}_source ${PROJECT_SOURCE_DIR}/launcher/ranks/preload_${part}.py)
 endforeach()
 target_link_libraries(launcher PRIVATE

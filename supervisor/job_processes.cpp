@@ -100,7 +100,8 @@ std::vector<os::ProcessInfo> JobProcesses::list() const {
   return os::with_descendants(os::list_processes(), [&](const os::ProcessInfo& process) {
     // Ranks lead sessions of their own, so nothing of theirs can be in ours.
     return process.parent == self && process.session != own_session &&
-           !spared_.contains(process.pid) && !inherited_.contains(process.pid);
+           !spared_.contains(process.pid) && !spared_.contains(process.session) &&
+           !inherited_.contains(process.pid);
   });
 }
 

@@ -32,7 +32,7 @@ class JobProcesses {
   void add_session(pid_t leader);
   void remove_session(pid_t leader);
 
-  /// A child of ours that outlives attempts, and is therefore no leftover.
+  /// A child of ours that outlives attempts, and is therefore no leftover. Nor is its session.
   void spare(pid_t pid) { spared_.insert(pid); }
 
   /// Our descendants, less those that were not started by a rank: the guard, what is spared, and

@@ -26,6 +26,7 @@ std::string flags_where(bool (*wanted)(const Option&), bool with_letters = false
 
 std::string choices_of(const Option& option) {
   if (option.flag == Flag::nproc_per_node) return "gpu cpu xpu auto";
+  if (option.flag == Flag::preload) return "auto";
   if (option.flag == Flag::rdzv_backend) return "static c10d etcd etcd-v2";
   std::string choices(option.kind == Option::Kind::choice ? option.value : "");
   std::ranges::replace(choices, '|', ' ');

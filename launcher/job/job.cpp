@@ -258,7 +258,8 @@ void Job::apply(const JobPolicy::RunChecks& effect) {
 }
 
 void Job::apply(const JobPolicy::Preload&) {
-  if (!preloader_) preloader_.emplace(services_, remarks(), *spec_, rank_environment_);
+  const auto trace = [this](const std::string& text) { messages_.trace(text); };
+  if (!preloader_) preloader_.emplace(services_, remarks(), trace, *spec_, rank_environment_);
   preloader_->prepare([this] { dispatch_after_signals(JobPolicy::Preloaded{}); });
 }
 

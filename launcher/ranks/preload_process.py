@@ -113,6 +113,7 @@ class ProcessState:
     """Made before the imports."""
 
     def __init__(self) -> None:
+        self.own_descriptors: set[int] = set()
         self._files = open_files()
         self._memory = shared_memory()
         self._folder = os.getcwd()
@@ -139,7 +140,7 @@ class ProcessState:
     def _difference_in_files(self) -> str | None:
         self._files_to_open_again = []
         for fd, identity in open_files().items():
-            if self._files.get(fd) == identity:
+            if self._files.get(fd) == identity or fd in self.own_descriptors:
                 continue
             if fd in self._files:
                 return f"replaced descriptor {fd}"
@@ -156,7 +157,7 @@ class ProcessState:
         return None
 
     def renew(self) -> None:
-        """Called in a forked rank."""
+        """Called in a fork."""
         for fd in self._files_to_open_again:
             copy = open_again(fd)
             os.dup2(copy, fd, os.get_inheritable(fd))

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 READ_AFTER_IMPORT = (
     *("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_LAUNCH_BLOCKING"),
     *("CUBLAS_WORKSPACE_CONFIG", "NCCL_", "GLOO_", "MASTER_", "TOKENIZERS_PARALLELISM", "WANDB_"),
+    "PYTORCH_NVML_BASED_CUDA_CHECK",
 )
 STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
@@ -43,50 +44,60 @@ def own_sources(module: str, folders: list[str]) -> list[str]:
     return []
 
 
+def parse_file(path: str) -> Any:
+    """None if it cannot be read, which the rank will say."""
+    import _ast
+    import warnings
+
+    try:
+        with open(path, "rb") as file, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return compile(file.read(), path, "exec", _ast.PyCF_ONLY_AST, dont_inherit=True)
+    except (OSError, SyntaxError, ValueError, RecursionError):
+        return None
+
+
+def children_of(node: Any) -> list[Any]:
+    values = (getattr(node, field, None) for field in node._fields)
+    children = (child for value in values for child in (value if isinstance(value, list) else [value]))
+    return [child for child in children if hasattr(child, "_fields")]
+
+
 class Prelude:
     """What the script, and the job's own modules that it imports, may do before `module` is first imported.
 
-    Whatever stands earlier in the text counts, whether or not it would run.
+    Whatever stands earlier in the text counts, whether or not it would run. With no module, all of the text does.
     """
 
     def __init__(self, module: str, is_module: bool, target: str) -> None:
-        import _ast
-
         self.variables: list[str] = []  # "" for one whose name is computed
         self.moves_search_path = False
         self.seeds = False
         self.imports_module = False
-        self._ast = _ast
-        self._module = module if own_sources(module, sys.path) else module.partition(".")[0]
+        self.patches = False  # something that it has imported
+        self.makes_optimizer = False
+        self.packages: set[str] = set()  # imported outside functions
+        self._imported_names: set[str] = set()
+        self._module = module if module and own_sources(module, sys.path) else module.partition(".")[0]
         self._read_files: set[str] = set()
         for path in own_sources(target + ".__main__", sys.path) if is_module else [target]:
             self._read(path, in_function=False)
 
     def _read(self, path: str, in_function: bool) -> None:
-        import warnings
-
-        if path in self._read_files:
-            return
+        tree = None if path in self._read_files else parse_file(path)
         self._read_files.add(path)
-        try:
-            with open(path, "rb") as file, warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                tree = compile(file.read(), path, "exec", self._ast.PyCF_ONLY_AST, dont_inherit=True)
-        except (OSError, SyntaxError, ValueError, RecursionError):
-            return  # the rank will say so
-        pending: list[tuple[Any, bool]] = [(tree, in_function)]
+        pending: list[tuple[Any, bool]] = [] if tree is None else [(tree, in_function)]
         while pending and not self.imports_module:
             node, in_function = pending.pop()
             self._visit(node, path, in_function)
             in_function = in_function or type(node).__name__ in ("FunctionDef", "AsyncFunctionDef")
-            for field in reversed(node._fields):
-                value = getattr(node, field, None)
-                children = reversed(value) if isinstance(value, list) else [value]
-                pending += [(child, in_function) for child in children if isinstance(child, self._ast.AST)]
+            pending += [(child, in_function) for child in reversed(children_of(node))]
 
     def _visit(self, node: Any, path: str, in_function: bool) -> None:
         kind = type(node).__name__
-        if kind == "Import":
+        if kind == "alias":
+            self._imported_names.add(node.asname or node.name.partition(".")[0])
+        elif kind == "Import":
             self._follow([alias.name for alias in node.names], sys.path, in_function)
         elif kind == "ImportFrom":
             package = os.path.normpath(os.path.join(path, *[".."] * node.level))
@@ -105,6 +116,9 @@ class Prelude:
 
     def _follow(self, names: list[str], folders: list[str], in_function: bool) -> None:
         for name in names:
+            self.makes_optimizer |= name.startswith("torch.optim")
+            if folders is sys.path and not in_function:
+                self.packages.add(name.partition(".")[0])
             if folders is sys.path and not in_function and (name + ".").startswith(self._module + "."):
                 self.imports_module = True
             for path in own_sources(name, folders):
@@ -115,6 +129,8 @@ class Prelude:
         name = dotted_name(target.value if is_item else target)
         if name.endswith("environ"):
             self._set(text_of(target.slice) if is_item else None, text_of(value))
+        elif is_item or "." in name:
+            self.patches |= name.partition(".")[0] in self._imported_names and not name.startswith("torch.backends.")
         self.moves_search_path |= name == "sys.path"
 
     def _call(self, function: str, arguments: list[str | None]) -> None:
@@ -128,6 +144,8 @@ class Prelude:
         elif function.endswith(("environ.update", "load_dotenv")):
             self._set(None, None)
         self.moves_search_path |= function in ("sys.path.insert", "os.chdir")
+        self.patches |= function.rpartition(".")[2] in ("setattr", "patch", "exec")
+        self.makes_optimizer |= function.startswith("torch.optim.")
         self.seeds |= "seed" in function.rpartition(".")[2]
 
     def _set(self, name: str | None, value: str | None) -> None:

@@ -2,15 +2,18 @@
 
 Usage: MODULES OWN_TO_A_RANK [-m] TARGET [ARGUMENT...]. The first two are lists with commas.
 
-Descriptor 3 leads to the launcher, which sends "c" with a rank's channel and "f" to fork one rank
-for each channel. A forked rank waits on its channel for its streams, arguments and environment.
-The answers are lines:
+Descriptor 3 leads to the launcher, which sends "c" with a rank's channel, "f" to fork one rank for
+each channel, and "a" to import again. A forked rank waits on its channel for its streams, arguments
+and environment. The answers are lines:
 
     ready                 for every attempt
-    ready once            for one attempt, as the imports read files that the job may change
-    omit MODULE REASON    a forked rank would differ from a cold one; start again without the module
+    ready once            for one attempt, as the imports read files that the job may change; send "a"
+    say TEXT
+    trace TEXT
     cold REASON
     forked PID...
+
+The process that the launcher starts only holds the session. The work moves on to a fork at each import.
 
 The launcher runs the other preload_*.py first, in this module's namespace, so none is imported.
 All run on Python 3.7 and up, and import as little as they can, since the script sees it all.
@@ -26,11 +29,14 @@ if TYPE_CHECKING:
     from types import TracebackType
     from typing import Any
 
-    from preload_process import ProcessState, fork_quietly
-    from preload_script import READ_AFTER_IMPORT, Prelude
-    from preload_watch import KNOWN_PACKAGES, ImportWatch
+    from preload_auto import AutoImports
+    from preload_imports import Imports
+    from preload_process import fork_quietly
+    from preload_script import READ_AFTER_IMPORT, Prelude, own_sources
 
 LAUNCHER_FD = 3
+NEVER_VENDORED = ("torch", "numpy", "sympy")
+RARE_COLLECTIONS = 200_003  # objects between two
 
 
 def set_search_path(is_module: bool, target: str) -> None:
@@ -52,43 +58,65 @@ def obstacle_to_all(is_module: bool, target: str, own_imports: set[str]) -> str 
     return None
 
 
-class Imports:
-    def __init__(self, own_to_a_rank: list[str]) -> None:
-        self.watch = ImportWatch(own_to_a_rank)
-        self.process = ProcessState()
-        self._has_seeded = False
-
-    def add(self, name: str, prelude: Prelude) -> str | None:
-        """Returns why the module must be left to the ranks, if it must. This process is then of no more use."""
-        for variable in prelude.variables:
-            if not variable.startswith(READ_AFTER_IMPORT):
-                return f"the script sets {variable or 'variables'} before importing it; set that outside the script"
-        if prelude.moves_search_path and name.partition(".")[0] not in KNOWN_PACKAGES:
-            return "the script changes sys.path or its folder before importing it"
-        try:
-            seeds = self.watch.import_module(name, prelude.variables)
-        except BaseException as error:
-            return f"importing it {self.watch.difference or f'raised {type(error).__name__}: {error}'}"
-        difference = self.watch.difference or self.process.difference()
-        if difference is not None:
-            return f"importing it {difference}"
-        if seeds and (self._has_seeded or prelude.seeds or not prelude.imports_module):
-            return "importing it seeds a generator, which would come at another point of the script"
-        self._has_seeded |= seeds
-        return None
-
-    def remove_temporary_files(self) -> None:
-        for path in filter(os.path.exists, self.watch.temporary_paths):
-            if os.path.isdir(path):
-                sys.modules["tempfile"]._shutil.rmtree(path, ignore_errors=True)
-            else:
-                os.unlink(path)
-
-
-def give_up(launcher: Any, answer: str) -> None:
+def tell(launcher: Any, answer: str) -> None:
     launcher.sendall(f"{' '.join(answer.split())[:1000]}\n".encode(errors="replace"))
-    launcher.recv(1)  # to be killed, with whatever the imports started
+
+
+def give_up(launcher: Any, reason: str) -> None:
+    tell(launcher, f"cold {reason}")
+    launcher.recv(1)  # to be killed
     os._exit(0)
+
+
+def add_named(imports: Imports, name: str, prelude: Prelude) -> str | None:
+    """Returns why the module must be left to the ranks, if it must."""
+    for variable in prelude.variables:
+        if not variable.startswith(READ_AFTER_IMPORT):
+            return f"the script sets {variable or 'variables'} before importing it; set that outside the script"
+    if prelude.moves_search_path and name.partition(".")[0] not in NEVER_VENDORED:
+        return "the script changes sys.path or its folder before importing it"
+    may_seed = prelude.imports_module and not prelude.seeds and not imports.has_seeded
+    is_own = bool(own_sources(name, sys.path))
+    refusal = imports.add(name, lambda: __import__(name), prelude.variables, may_seed, is_own)
+    if refusal is not None and not is_own and not refusal.is_missing:
+        imports.add_dependencies(refusal, prelude.variables)
+    return None if refusal is None else refusal.reason
+
+
+def import_all(imports: Imports, launcher: Any, modules: list[str], is_module: bool, target: str) -> None:
+    import gc
+
+    def leave_out(name: str, reason: str) -> None:
+        tell(launcher, f"say leaving out {name}: {reason}")
+
+    # Imports make little garbage, and looking for it takes a tenth of their time.
+    usual = gc.get_threshold()
+    gc.set_threshold(RARE_COLLECTIONS)
+    for name in modules:
+        if name == "auto":
+            place = AutoImports(imports, leave_out).follow(is_module, target)
+            tell(launcher, f"trace followed the script up to {place}, and has {len(sys.modules)} modules")
+            continue
+        reason = add_named(imports, name, Prelude(name, is_module, target))
+        if reason is not None:
+            leave_out(name, reason)
+    if imports.count == 0 and "auto" not in modules:
+        give_up(launcher, "no module is left")
+    if gc.get_threshold()[0] == RARE_COLLECTIONS:
+        gc.set_threshold(usual[0])
+    gc.freeze()  # or each rank's first collection copies every page
+
+
+def hold_session() -> None:
+    """Returns in a fork. The launcher knows all the others by this process, which lasts until it is killed."""
+    import signal
+
+    worker = os.fork()
+    if worker != 0:
+        os.close(LAUNCHER_FD)
+        os.waitpid(worker, 0)
+        while True:
+            signal.pause()
 
 
 def fork_ranks(launcher: Any, channels: list[int]) -> int | None:
@@ -97,6 +125,8 @@ def fork_ranks(launcher: Any, channels: list[int]) -> int | None:
     middle = fork_quietly()
     if middle == 0:
         # The ranks outlive this process, so the launcher adopts them and supervises them itself.
+        # While they wait they stay in the session, which it spares, but not in the group, which it may kill.
+        os.setpgid(0, 0)
         for channel in channels:
             pid = fork_quietly()
             if pid == 0:
@@ -116,10 +146,10 @@ def fork_ranks(launcher: Any, channels: list[int]) -> int | None:
 
 def become_rank(channel: Any) -> list[str]:
     """Takes on a rank's streams, environment and CPUs, and returns its command."""
-    os.setsid()
     order, streams = receive(channel)
     if not order:
         os._exit(0)
+    os.setsid()
     order += b"".join(iter(lambda: channel.recv(1 << 16), b""))
     channel.close()
     for number, fd in enumerate(streams, start=1):
@@ -180,10 +210,13 @@ def main() -> None:
     first_entry = [] if getattr(sys.flags, "safe_path", False) else [sys.path.pop(0)]
     at_start = set(sys.modules)
     import _socket
-    import gc
     import signal
     import warnings  # noqa: F401
 
+    # Slurm sends its warning signal to every process of the job.
+    warnings_of_slurm = (signal.SIGUSR1, signal.SIGUSR2)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, warnings_of_slurm)
+    hold_session()
     imports = Imports(own_to_a_rank)
     sys.path[:0] = first_entry
     set_search_path(is_module, target)
@@ -193,16 +226,9 @@ def main() -> None:
     launcher.setblocking(True)
     obstacle = obstacle_to_all(is_module, target, set(sys.modules) - at_start)
     if obstacle is not None:
-        give_up(launcher, f"cold {obstacle}")
-    for name in modules:
-        obstacle = imports.add(name, Prelude(name, is_module, target))
-        if obstacle is not None:
-            imports.remove_temporary_files()
-            give_up(launcher, f"omit {name} {obstacle}")
-    gc.freeze()  # or each rank's first collection copies every page
-    # Slurm sends its warning signal to every process of the job.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGUSR1, signal.SIGUSR2))
-    launcher.sendall(b"ready once\n" if imports.watch.reads_files else b"ready\n")
+        give_up(launcher, obstacle)
+    import_all(imports, launcher, modules, is_module, target)
+    tell(launcher, "ready once" if imports.serve_once else "ready")
 
     channels: list[int] = []
     own_channel = None
@@ -211,14 +237,17 @@ def main() -> None:
         if not request:
             os._exit(0)
         channels += descriptors
+        if request == b"a":
+            imports.start_over()
         if request == b"f":
             own_channel, channels = fork_ranks(launcher, channels), []
 
     channel = _socket.socket(fileno=own_channel)
     channel.setblocking(True)
     command = become_rank(channel)
-    imports.watch.renew(["-m", *command[4:]] if is_module else command[2:])
-    imports.process.renew()
+    imports.renew(["-m", *command[4:]] if is_module else command[2:])
+    while signal.sigtimedwait(warnings_of_slurm, 0):
+        pass  # it was meant for an earlier attempt
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     try:
         run_script(command, is_module, target)

@@ -10,15 +10,14 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
     from types import FrameType
     from typing import Any
 
     from preload_script import is_jobs_own, is_standard
 
 # What these draw at import goes into no result. They are not profiled, which would slow the usual case.
-KNOWN_PACKAGES = ("torch", "numpy", "sympy")
-HARMLESS_DRAWS = ("/transformers/utils/hub.py",)  # the session id of its User-Agent header
+KNOWN_PACKAGES = ("torch", "numpy", "sympy", "transformers", "accelerate", "huggingface_hub")
 DRAWS = "draws random numbers, which every rank would share"
 
 # Functions of C, by module or class. Installed packages use them for caches and timings, so they count only in the
@@ -91,12 +90,25 @@ def cause_of(frame: FrameType | None) -> str | None:
     return None
 
 
+def modules_loading(frame: FrameType | None) -> list[str]:
+    """Those whose top level is running, innermost first."""
+    names = []
+    while frame is not None:
+        if frame.f_code.co_name == "<module>" and not frame.f_code.co_filename.startswith("<"):
+            names.append(str(frame.f_globals.get("__name__")))
+        frame = frame.f_back
+    return names
+
+
 class ImportWatch:
     def __init__(self, own_to_a_rank: list[str]) -> None:
         """`own_to_a_rank` names variables, and "argv" and "cpus" where those differ between ranks."""
         import random
 
         self.difference: str | None = None
+        self.on_difference: Callable[[str], None] | None = None
+        self.culprits: list[str] = []  # the packages that were loading when it came
+        self.events: list[tuple[str, str | None]] = []  # a module that was looked for, or one and a variable it set
         self.reads_files = False  # a restart must then import afresh
         self.temporary_paths: list[str] = []
         self._own_to_a_rank = own_to_a_rank
@@ -112,15 +124,15 @@ class ImportWatch:
         sys.argv = self._arguments = self._watched_arguments() if "argv" in own_to_a_rank else sys.argv
         self._numpy_seed: Any = None
 
-    def import_module(self, name: str, set_by_script: list[str]) -> bool:
+    def run_import(self, load: Callable[[], object], set_by_script: list[str]) -> bool:
         """Returns whether it seeded a global generator."""
-        self._set_by_script, self._seeded = set_by_script, False
+        self._set_by_script, self._seeded, self.events = set_by_script, False, []
         plain: Any = type(os.environ)
         os.environ.__class__ = os.environb.__class__ = self._watched_environment(plain)
         sys.meta_path.insert(0, self)
         self._profile(True)
         try:
-            __import__(name)
+            load()
         finally:
             self._profile(False)
             sys.meta_path.remove(self)
@@ -132,6 +144,9 @@ class ImportWatch:
             self._note("makes a temporary file or folder, which every rank would share")
         return self._seeded
 
+    def undo_fork(self) -> None:
+        self._random.setstate(self._global_state)  # the module seeds itself afresh at a fork
+
     def renew(self, arguments: list[str]) -> None:
         """Called in a forked rank."""
         self._arguments[:] = arguments  # a module may have kept the list
@@ -139,7 +154,7 @@ class ImportWatch:
             sys.argv = arguments
         if self._numpy_seed is not None:
             vars(sys.modules["numpy.random"])["seed"] = self._numpy_seed
-        self._random.setstate(self._global_state)  # the module seeds itself afresh at a fork
+        self.undo_fork()
         for unseeded in self._unseeded.values():
             unseeded.seed()
         for generator in self._generators.values():
@@ -152,6 +167,10 @@ class ImportWatch:
     def _note(self, difference: str, path: str | None = None) -> None:
         if self.difference is None:
             self.difference = difference if path is None else f"{difference} (in {path})"
+            self.culprits = [name.partition(".")[0] for name in modules_loading(sys._getframe())]
+            if self.on_difference is not None:
+                self._profile(False)
+                self.on_difference(self.difference)
 
     def _check_generators(self) -> None:
         for generator in self._generators.values():
@@ -177,6 +196,7 @@ class ImportWatch:
 
             def __setitem__(self, key: Any, value: Any) -> None:
                 touch(key, "sets")
+                watch.events.append(([*modules_loading(sys._getframe()), ""][0], os.fsdecode(key)))
                 super().__setitem__(key, value)
 
             def __iter__(self) -> Any:
@@ -216,6 +236,7 @@ class ImportWatch:
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
         """As the first of sys.meta_path, stops the profiling while a known package loads."""
+        self.events.append((name, None))
         if not self._is_profiling or name.partition(".")[0] not in KNOWN_PACKAGES:
             return None
         finders = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
@@ -274,8 +295,7 @@ class ImportWatch:
             return None
         kind = owner.__name__ if isinstance(owner, (type, type(os))) else type(owner).__name__
         if (kind, name) in (("posix", "urandom"), ("posix", "getrandom"), ("Generator", "seed")):
-            if not path.endswith(HARMLESS_DRAWS):
-                self._note(DRAWS, path)
+            self._note(DRAWS, path)
         elif (kind, name) == ("Generator", "manual_seed"):
             self._check_generators()
             self._seeded |= owner is getattr(sys.modules.get("torch"), "default_generator", None)

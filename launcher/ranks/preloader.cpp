@@ -17,12 +17,15 @@ namespace ddprun {
 std::string_view preload_script_source();
 std::string_view preload_watch_source();
 std::string_view preload_process_source();
+std::string_view preload_imports_source();
+std::string_view preload_auto_source();
 std::string_view preload_server_source();
 
 namespace {
 
 constexpr int kPreloadRemarkSeconds = 30;
 constexpr int kPreloadDeadlineSeconds = 600;
+constexpr std::chrono::seconds kForkAheadAfter{1};  // not to slow the start of the ranks before
 constexpr size_t kMaxAnswerBytes = 1 << 20;
 // The link holds this many descriptors in flight, so sending them never blocks.
 constexpr int kMaxPreloadedRanks = 256;
@@ -69,17 +72,17 @@ std::vector<std::string> own_to_a_rank(const JobSpec& spec) {
 
 }  // namespace
 
-Preloader::Preloader(const Services& services, Say say, const JobSpec& spec, Environment common)
+Preloader::Preloader(const Services& services, Say say, Say trace, const JobSpec& spec,
+                     Environment common)
     : services_(services),
       say_(std::move(say)),
+      trace_(std::move(trace)),
       spec_(spec),
       common_(std::move(common)),
-      modules_(split(spec.preload, ',')),
       starter_(services.loop),
       timer_(services.loop) {
   // An outer launcher's values must not pass for a rank's while the modules are imported.
   for (const char* name : kRankVariables) common_.erase(name);
-  std::erase(modules_, "");
   if (const auto error = start_server()) obstacle_ = error->message;
 }
 
@@ -97,8 +100,9 @@ std::optional<Error> Preloader::start_server() {
   auto link = make_socket_pair();
   if (!link) return os::errno_error("socket");
   std::vector<size_t> sizes;
-  for (const std::string_view source : {preload_script_source(), preload_watch_source(),
-                                        preload_process_source(), preload_server_source()}) {
+  for (const std::string_view source :
+       {preload_script_source(), preload_watch_source(), preload_process_source(),
+        preload_imports_source(), preload_auto_source(), preload_server_source()}) {
     if (!os::write_all(link->read.get(), source)) return os::errno_error("socket");
     sizes.push_back(source.size());
   }
@@ -108,7 +112,7 @@ std::optional<Error> Preloader::start_server() {
       "for names in [{{'__name__': 'ddprun'}}] for size in [{}]]",
       fmt::join(sizes, ","));
   std::vector<std::string> argv = spec_.entry.argv(0);
-  argv.insert(argv.begin() + 2, {"-c", bootstrap, fmt::to_string(fmt::join(modules_, ",")),
+  argv.insert(argv.begin() + 2, {"-c", bootstrap, spec_.preload,
                                  fmt::to_string(fmt::join(own_to_a_rank(spec_), ","))});
 
   const auto ends = std::make_shared<os::Pipe>(std::move(*link));
@@ -138,34 +142,23 @@ void Preloader::adopt_server(pid_t pid, OpenedStreams streams, os::Fd link) {
   services_.processes.spare(server_);
   services_.reaper.watch(server_, [this](const os::ExitStatus&) {
     server_ = 0;
-    read_answer();  // it may have said why
+    read_answers();  // it may have said why
     go_cold("the preloading process died");
   });
-  link_.emplace(services_.loop, std::move(link), [this] { read_answer(); });
+  link_.emplace(services_.loop, std::move(link), [this] { read_answers(); });
 }
 
 void Preloader::prepare(os::Callback done) {
   done_ = std::move(done);
-  if (obstacle_) return answer();
+  if (obstacle_) waiting_.clear();
+  if (obstacle_ || (!waiting_.empty() && !is_forking_ && !is_spent_)) return answer();
   keep_waiting(0);
-  if (is_spent_) return restart_server();
-  if (ready_) request_forks();
-}
-
-void Preloader::restart_server() {
-  end_server();
-  ready_ = is_spent_ = false;
-  if (const auto error = start_server()) go_cold(error->message);
-}
-
-void Preloader::leave_out(std::string_view module_and_reason) {
-  const size_t space = module_and_reason.find(' ');
-  const std::string_view name = module_and_reason.substr(0, space);
-  const std::string remark =
-      fmt::format("leaving out {}: {}", name, module_and_reason.substr(space + 1));
-  if (std::erase(modules_, name) == 0 || modules_.empty()) return go_cold(remark);
-  say_("--preload: " + remark);
-  restart_server();
+  if (std::exchange(is_spent_, false)) {
+    ready_ = false;
+    os::write_all(link_->fd(), "a");
+  } else if (ready_ && !is_forking_) {
+    request_forks();
+  }
 }
 
 void Preloader::keep_waiting(int seconds_waited) {
@@ -173,7 +166,9 @@ void Preloader::keep_waiting(int seconds_waited) {
     return go_cold(fmt::format("it took more than {} s", kPreloadDeadlineSeconds));
   }
   if (seconds_waited > 0) {
-    say_(fmt::format("still preloading {} after {} s", spec_.preload, seconds_waited));
+    say_(fmt::format("still preloading {} after {} s",
+                     spec_.preload == "auto" ? "the script's imports" : spec_.preload,
+                     seconds_waited));
   }
   timer_.start(std::chrono::seconds(kPreloadRemarkSeconds),
                [=, this] { keep_waiting(seconds_waited + kPreloadRemarkSeconds); });
@@ -181,6 +176,7 @@ void Preloader::keep_waiting(int seconds_waited) {
 
 void Preloader::request_forks() {
   waiting_.clear();
+  is_forking_ = true;
   for (int i = 0; i < spec_.local_ranks; ++i) {
     auto channel = make_socket_pair();
     if (!channel || !os::send_with_descriptors(link_->fd(), "c", {channel->write.get()})) {
@@ -191,7 +187,7 @@ void Preloader::request_forks() {
   os::write_all(link_->fd(), "f");
 }
 
-void Preloader::read_answer() {
+void Preloader::read_answers() {
   if (!link_) return;
   char buffer[4096];
   const ssize_t count = ::read(link_->fd(), buffer, sizeof buffer);
@@ -199,11 +195,21 @@ void Preloader::read_answer() {
   if (count <= 0 || received_.size() > kMaxAnswerBytes)
     return go_cold("the preloading process died");
   received_.append(buffer, count);
-  if (!received_.ends_with('\n')) return;  // it never sends a second answer unasked
-  const std::string line = std::exchange(received_, "");
-  const std::string_view rest = trim(std::string_view(line).substr(line.find_first_of(" \n")));
+  for (size_t end = 0; link_ && (end = received_.find('\n')) != std::string::npos;) {
+    const std::string line = received_.substr(0, end + 1);
+    received_.erase(0, end + 1);
+    take_answer(line);
+  }
+}
+
+void Preloader::take_answer(std::string_view line) {
+  const std::string_view rest = trim(line.substr(line.find_first_of(" \n")));
   if (line.starts_with("forked")) return take_pids(rest);
-  if (line.starts_with("omit")) return leave_out(rest);
+  if (line.starts_with("trace")) return trace_(fmt::format("--preload: {}", rest));
+  if (line.starts_with("say")) {
+    if (said_.emplace(rest).second) say_(fmt::format("--preload: {}", rest));
+    return;
+  }
   if (!line.starts_with("ready")) return go_cold(rest);
   ready_ = true;
   serves_once_ = rest == "once";
@@ -214,11 +220,18 @@ void Preloader::take_pids(std::string_view pids) {
   const auto words = ddprun::words(pids);
   if (words.size() != waiting_.size()) return go_cold("the ranks could not be forked");
   for (size_t i = 0; i < words.size(); ++i) waiting_[i].pid = to_integer(words[i]).value_or(0);
+  is_forking_ = false;
   is_spent_ = serves_once_;
   answer();
 }
 
 RankStarter Preloader::take_starter() {
+  const rdzv::Config& job = spec_.rendezvous;
+  if (!serves_once_ && (job.max_restarts > 0 || job.min_nodes < job.max_nodes)) {
+    timer_.start(kForkAheadAfter, [this] {
+      if (!obstacle_) request_forks();
+    });
+  }
   return [waiting = std::make_shared<std::deque<WaitingRank>>(std::exchange(waiting_, {})),
           common = common_, say = say_, &loop = services_.loop](
              const os::Command& command, const os::Stdio& stdio) -> Result<pid_t> {
@@ -238,7 +251,7 @@ RankStarter Preloader::take_starter() {
 void Preloader::go_cold(std::string_view reason) {
   if (obstacle_) return;
   obstacle_ = reason;
-  if (done_) waiting_.clear();
+  if (done_ || is_forking_) waiting_.clear();
   end_server();
   answer();
 }

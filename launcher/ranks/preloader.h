@@ -3,6 +3,7 @@
 #include <deque>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,13 +20,14 @@ class Preloader {
  public:
   using Say = std::function<void(std::string)>;
 
-  Preloader(const Services& services, Say say, const JobSpec& spec, Environment common);
+  Preloader(const Services& services, Say say, Say trace, const JobSpec& spec, Environment common);
   ~Preloader();
 
   /// Forks a waiting process for each rank, and calls back when they are there or cannot be had.
   void prepare(os::Callback done);
   /// Hands the waiting processes over. The starter turns one into each rank, or else starts the
-  /// rank cold, and those left over end with it.
+  /// rank cold, and those left over end with it. If a restart may follow, its ranks are forked
+  /// while these run.
   RankStarter take_starter();
 
  private:
@@ -38,10 +40,9 @@ class Preloader {
   };
   std::optional<Error> start_server();
   void adopt_server(pid_t pid, OpenedStreams streams, os::Fd link);
-  void restart_server();
-  void leave_out(std::string_view module_and_reason);
   void request_forks();
-  void read_answer();
+  void read_answers();
+  void take_answer(std::string_view line);
   void take_pids(std::string_view pids);
   void keep_waiting(int seconds_waited);
   void go_cold(std::string_view reason);
@@ -50,9 +51,9 @@ class Preloader {
 
   Services services_;
   Say say_;
+  Say trace_;
   const JobSpec& spec_;
   Environment common_;
-  std::vector<std::string_view> modules_;
   os::Worker starter_;  // its thread is the server's parent
   os::Timer timer_;
   os::Callback done_;
@@ -60,6 +61,8 @@ class Preloader {
   bool ready_ = false;
   bool serves_once_ = false;  // its imports read files, which an attempt may change
   bool is_spent_ = false;
+  bool is_forking_ = false;
+  std::set<std::string> said_;  // the imports of a later attempt would say it again
   std::optional<std::string> obstacle_;
   bool said_cold_ = false;
   std::optional<RankOutput> server_output_;

@@ -163,7 +163,7 @@ std::optional<UsageError> read_preload(const CommandLine& line, JobSpec& spec) {
     return std::isalnum(each) != 0 || each == '_' || each == '.' || each == ',' || each >= 0x80;
   };
   if (std::ranges::all_of(spec.preload, fits)) return std::nullopt;
-  return line.bad_value(Flag::preload, "give module names, like torch,transformers");
+  return line.bad_value(Flag::preload, "give auto, or module names like torch,transformers");
 }
 
 void share_gpus_with_other_tasks(const SlurmStep& step, JobSpec& spec) {

@@ -118,7 +118,7 @@ def test_loader_workers_and_spawn_work(box):
     [
         ("import threading, time; threading.Thread(target=time.sleep, args=[600], daemon=True).start()", "threads"),
         ("import _thread, time; _thread.start_new_thread(time.sleep, (600,))", "threads"),
-        ("import os; os.kill(os.getpid(), 9)", "died"),
+        ("import signal; signal.raise_signal(9)", "died"),
         ("import os; rank = int(os.environ.get('RANK', 0))", "reads RANK"),
         ("import absent_module", "ModuleNotFoundError"),
     ],
