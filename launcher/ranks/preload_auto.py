@@ -291,6 +291,12 @@ class AutoImports:
         base = scope.package.rsplit(".", node.level - 1)[0] if node.level else None
         module = ".".join(filter(None, (base, node.module)))
         self._import(module, scope)
+        lazy = [alias.name for alias in node.names if is_lazy(sys.modules.get(module), alias.name)]
+        if len(lazy) > 1 and scope.is_certain and not own_sources(module, sys.path):
+            # One fork serves them all, unless one is unsafe.
+            statement = f"from {module} import {', '.join(lazy)}"
+            if not self._imports.add(module, lambda: exec(statement, {}), self._variables, not self._passed, False):
+                self._lazy_names.update(f"{module}.{name}" for name in lazy)
         for alias in node.names:
             self._import_from(module, alias.name, scope)
             scope.names[alias.asname or alias.name] = f"{module}.{alias.name}"

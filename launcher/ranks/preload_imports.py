@@ -51,11 +51,11 @@ class Imports:
             os.write(self._keeper[1], b"!")
         os._exit(0)
 
-    def renew(self, arguments: list[str]) -> None:
+    def renew(self) -> None:
         """Called in a forked rank."""
         if self._keeper is not None:
             os.close(self._keeper[1])
-        self.watch.renew(arguments)
+        self.watch.renew()
         self.process.renew()
 
     def add(

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 LAUNCHER_FD = 3
 NEVER_VENDORED = ("torch", "numpy", "sympy")
-RARE_COLLECTIONS = 200_003  # objects between two
+RARE_COLLECTIONS = 5_000_003  # objects between two
 
 
 def set_search_path(is_module: bool, target: str) -> None:
@@ -122,25 +122,33 @@ def hold_session() -> None:
 def fork_ranks(launcher: Any, channels: list[int]) -> int | None:
     """Returns its channel in each rank, and None here."""
     read_end, write_end = os.pipe()
-    middle = fork_quietly()
-    if middle == 0:
+    # Each fork copies the page tables of all that was imported, so several processes share the work.
+    count = min(len(os.sched_getaffinity(0)), round(len(channels) ** 0.5))
+    middles = []
+    for first in range(count):
+        middles.append(fork_quietly())
+        if middles[-1] != 0:
+            continue
         # The ranks outlive this process, so the launcher adopts them and supervises them itself.
         # While they wait they stay in the session, which it spares, but not in the group, which it may kill.
         os.setpgid(0, 0)
-        for channel in channels:
+        for channel in channels[first::count]:
             pid = fork_quietly()
             if pid == 0:
                 launcher.close()
                 for fd in {read_end, write_end, *channels} - {channel}:
                     os.close(fd)
                 return channel
-            os.write(write_end, b" %d" % pid)
+            os.write(write_end, b"%d %d " % (channel, pid))
         os._exit(0)
     for fd in (write_end, *channels):
         os.close(fd)
-    os.waitpid(middle, 0)
-    launcher.sendall(b"forked" + os.read(read_end, 1 << 16) + b"\n")
+    for middle in middles:
+        os.waitpid(middle, 0)
+    numbers = os.read(read_end, 1 << 16).split()
     os.close(read_end)
+    pids = {int(numbers[at]): numbers[at + 1] for at in range(0, len(numbers), 2)}
+    launcher.sendall(b" ".join([b"forked", *(pids.get(channel, b"") for channel in channels)]) + b"\n")
     return None
 
 
@@ -244,8 +252,9 @@ def main() -> None:
 
     channel = _socket.socket(fileno=own_channel)
     channel.setblocking(True)
+    imports.renew()
     command = become_rank(channel)
-    imports.renew(["-m", *command[4:]] if is_module else command[2:])
+    imports.watch.set_arguments(["-m", *command[4:]] if is_module else command[2:])
     while signal.sigtimedwait(warnings_of_slurm, 0):
         pass  # it was meant for an earlier attempt
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -147,11 +147,13 @@ class ImportWatch:
     def undo_fork(self) -> None:
         self._random.setstate(self._global_state)  # the module seeds itself afresh at a fork
 
-    def renew(self, arguments: list[str]) -> None:
-        """Called in a forked rank."""
+    def set_arguments(self, arguments: list[str]) -> None:
         self._arguments[:] = arguments  # a module may have kept the list
         if type(sys.argv) is not list:
             sys.argv = arguments
+
+    def renew(self) -> None:
+        """Called in a forked rank."""
         if self._numpy_seed is not None:
             vars(sys.modules["numpy.random"])["seed"] = self._numpy_seed
         self.undo_fork()

@@ -1,6 +1,7 @@
 """Unchanged scripts give the same losses under torchrun and under ddprun."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -31,6 +32,15 @@ def train(box, launcher, *arguments, env=None):
 @pytest.mark.parametrize("script", ["hf_trainer.py", "with_accelerate.py", "with_lightning.py"])
 def test_same_result_as_under_torchrun(box, script):
     assert train(box, "ddprun", SCRIPTS / script)[1] == train(box, "torchrun", SCRIPTS / script)[1]
+
+
+@pytest.mark.parametrize(
+    ("script", "left_out"), [("hf_trainer.py", []), ("with_accelerate.py", []), ("with_lightning.py", ["lightning"])]
+)
+def test_same_result_with_the_scripts_imports_preloaded(box, script, left_out):
+    run, result = train(box, "preloaded", "--preload=auto", SCRIPTS / script)
+    assert result == train(box, "cold", SCRIPTS / script)[1]
+    assert re.findall(r"--preload: (?:leaving out )?(\w+)", run.stderr) == left_out
 
 
 def test_fsdp_resumes_after_a_crash_as_under_torchrun(box):
