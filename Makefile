@@ -91,7 +91,7 @@ lint:
 	.ci/lint
 
 bench: with-tests
-	@$(SETUP) bench
+	@$(SETUP) bench frameworks
 	cmake --build $(BUILD) --target simulated_members simulated_blame
 	$(TORCH_PYTHON) tests/bench/run.py --build $(BUILD) $(BENCH_FLAGS)
 

@@ -17,7 +17,7 @@ SHELL_LOOP = 'for ((rank = 0; rank < WORLD_SIZE; rank++)); do RANK=$rank "$@" & 
 @dataclass(frozen=True)
 class Launcher:
     kind: str  # "ddprun", "torchrun", "mpirun" or "shell"
-    program: Path
+    program: Path  # `python` itself for a torchrun that is run as a module
     python: Path
     flags: tuple[str, ...] = ()
 
@@ -28,7 +28,9 @@ class Launcher:
             job = [str(JOBS / job[0]), *job[1:]]
         if self.kind in ("ddprun", "torchrun"):
             mode = [] if is_python else ["--no-python"]
-            return [str(self.program), "--standalone", f"--nproc-per-node={ranks}", *self.flags, *mode, *job]
+            is_module = self.program == self.python
+            program = [str(self.program), *(["-m", "torch.distributed.run"] if is_module else [])]
+            return [*program, "--standalone", f"--nproc-per-node={ranks}", *self.flags, *mode, *job]
         if is_python:
             job = [str(self.python), "-u", *job]
         if self.kind == "mpirun":
@@ -47,6 +49,10 @@ class Launcher:
             "WORLD_SIZE": str(ranks),
         }
 
+    def restart_variables(self) -> dict[str, str]:
+        """torchrun does not recover from a crash while it shares its store."""
+        return {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"} if self.kind == "torchrun" else {}
+
     def run(self, ranks: int, job: list[str], output: Path, **variables: str) -> tuple[float, float]:
         """Returns when it was started and when it had exited, on the monotonic clock."""
         command, environment = self.command(ranks, job), self.environment(ranks) | variables
@@ -56,7 +62,7 @@ class Launcher:
             return started, time.monotonic()
 
 
-def _marks(output: Path, name: str) -> list[float]:
+def marks(output: Path, name: str) -> list[float]:
     words = output.read_text().split()
     return [float(words[index + 1]) for index, word in enumerate(words) if word == name]
 
@@ -68,18 +74,17 @@ def start_to_exit(launcher: Launcher, output: Path) -> float:
 
 def start_to_all_reduce(launcher: Launcher, output: Path) -> float:
     started, _ = launcher.run(8, ["all_reduce.py"], output)
-    return max(_marks(output, "@reduced")) - started
+    return max(marks(output, "@reduced")) - started
 
 
 def crash_to_all_reduce(launcher: Launcher, output: Path) -> float:
-    unshared = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"} if launcher.kind == "torchrun" else {}
-    launcher.run(4, ["all_reduce.py", "crash"], output, **unshared)
-    return max(_marks(output, "@reduced")) - _marks(output, "@crashed")[0]
+    launcher.run(4, ["all_reduce.py", "crash"], output, **launcher.restart_variables())
+    return max(marks(output, "@reduced")) - marks(output, "@crashed")[0]
 
 
 def step_time(launcher: Launcher, output: Path) -> float:
     launcher.run(2, ["steps.py"], output)
-    return _marks(output, "@step")[0]
+    return marks(output, "@step")[0]
 
 
 def flood_seconds(launcher: Launcher, output: Path) -> float:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import launch_measures as launch
 import rendezvous_measures as rendezvous
+import trainer_measures as trainer
 import watch_measures as watch
 from launch_measures import Launcher
 from results import Row, chart, misses, table
@@ -94,6 +95,46 @@ class Benchmark:
             f"{torch / ours:.0f}×",
             torch / ours >= 10,
             torch / ours,
+        )
+
+    def trainer_launchers(self, restarts: int) -> list[Launcher]:
+        """ddprun and torchrun, in the environment that `tests/tools/setup frameworks` makes."""
+        python = Path(os.environ.get("DDPRUN_CACHE", Path.home() / ".cache/ddprun")) / "frameworks/bin/python"
+        flag = f"--max-restarts={restarts}"
+        return [
+            replace(self.ddprun, python=python, flags=(flag, "--preload=auto")),
+            Launcher("torchrun", python, python, (flag,)),
+        ]
+
+    def trainer_start(self) -> Iterator[Row]:
+        launchers = self.trainer_launchers(restarts=1)
+        rounds = [[trainer.to_all_reduces(each, self.output, 8) for each in launchers] for _ in range(self.repeats)]
+        names = ("8 ranks that import `Trainer`, `--preload auto`, to first all-reduce", "The same, crash to the next")
+        for index, (name, target) in enumerate(zip(names, (4, 50), strict=True)):
+            ours, torch = (statistics.median(trial[side][index] for trial in rounds) for side in (0, 1))
+            figures, ratio = f"ddprun {ours:.2f} s, torchrun {torch:.1f} s", torch / ours
+            yield Row(name, figures, f"{target}× torchrun", f"{ratio:.1f}×", ratio >= target, ratio)
+
+    def training_share(self) -> Iterator[Row]:
+        """One trial each, as a run averages over its own steps and crashes."""
+        ours, torch = (
+            trainer.train_with_crashes(each, self.output, ranks=4, period=60, seconds=150)
+            for each in self.trainer_launchers(restarts=100)
+        )
+        both = ours.losses.keys() & torch.losses.keys()
+        differing = sum(ours.losses[step] != torch.losses[step] for step in both)
+        yield Row(
+            "Share of a run spent training, `Trainer` on 4 ranks, a crash every minute",
+            f"ddprun {ours.share:.0%}, torchrun {torch.share:.0%}",
+            "above torchrun, with its losses",
+            f"{ours.share / torch.share:.2f}×; {differing} of {len(both)} losses differ",
+            ours.share > torch.share and differing == 0,
+            ours.share / torch.share,
+        )
+        ratio = torch.crash_to_step / ours.crash_to_step
+        figures = f"ddprun {ours.crash_to_step:.2f} s, torchrun {torch.crash_to_step:.1f} s"
+        yield Row(
+            "The same, crash to the end of the next step", figures, "10× torchrun", f"{ratio:.0f}×", ratio >= 10, ratio
         )
 
     def node_loss(self) -> Iterator[Row]:
@@ -213,19 +254,21 @@ class Benchmark:
                 statistics.median(column) for column in zip(*(trial(program, nodes) for _ in range(3)), strict=True)
             ]
 
-        def growth(name: str, few: list[float], many: list[float]) -> Row:
+        def growth(name: str, few: list[float], many: list[float], most: int) -> Row:
             time, memory = many[0] / few[0], many[-1] / few[-1]
             figures = "; ".join(f"{each[0]:.3f} s, {each[-1] / 1024:.1f} MiB" for each in (few, many))
             result = f"{time:.1f}× the time, {memory:.1f}× the memory"
-            return Row(f"Rendezvous of {name}", figures, "linear (within 15×)", result, max(time, memory) <= 15)
+            return Row(f"Rendezvous of {name}", figures, f"linear (within {most}×)", result, max(time, memory) <= most)
 
         few, many = (medians(rendezvous.real_rendezvous, self.ddprun.program, nodes) for nodes in (100, 1000))
-        yield growth("100 and 1,000 real launchers", few, many)
+        yield growth("100 and 1,000 real launchers", few, many, 15)
         figures = f"first rank after {many[0]:.2f} s, the last after {many[1]:.2f} s"
         yield Row("1,000 launchers have met", figures, "2 s", f"{many[0]:.2f} s", many[0] <= 2)
         simulation = self.build / "tests/bench/simulated_members"
-        few, many = (medians(rendezvous.simulated_rendezvous, simulation, nodes) for nodes in (1000, 10_000))
-        yield growth("1,000 and 10,000 simulated members", few, many)
+        # The two sizes take turns, and often, as a trial is over in a moment.
+        rounds = [[rendezvous.simulated_rendezvous(simulation, nodes) for nodes in (1000, 10_000)] for _ in range(15)]
+        few, many = ([statistics.median(trial[size][at] for trial in rounds) for at in (0, 1)] for size in (0, 1))
+        yield growth("1,000 and 10,000 simulated members", few, many, 12)
 
 
 MEASURES = [
@@ -233,6 +276,8 @@ MEASURES = [
     "memory",
     "first_all_reduce",
     "restart",
+    "trainer_start",
+    "training_share",
     "node_loss",
     "two_nodes",
     "overhead",
