@@ -23,7 +23,12 @@
 namespace ddprun::capture {
 namespace {
 
+#if defined(__aarch64__)
+// A compiler's trap, as in a failed hardening check, is SIGILL on x86-64 but SIGTRAP here.
+constexpr int kWatched[] = {SIGSEGV, SIGBUS, SIGILL, SIGTRAP, SIGFPE, SIGABRT, kStackSignal};
+#else
 constexpr int kWatched[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, kStackSignal};
+#endif
 constexpr time_t kHandlerSeconds = 60;
 
 struct Slot {
@@ -223,7 +228,7 @@ void adopt_process() { owner = current_pid(); }
     sigaltstack(&stack, nullptr);
   }
   for (const int number : kWatched) {
-    slots[number].expects_faulthandler = is_python && number != kStackSignal;
+    slots[number].expects_faulthandler = is_python && number != kStackSignal && number != SIGTRAP;
     struct sigaction current{};
     real_sigaction(number, nullptr, &current);
     install(number, current);

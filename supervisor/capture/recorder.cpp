@@ -238,6 +238,32 @@ ddprun_call_on_stack:
   .cfi_endproc
   .popsection
 )");
+#elif defined(__aarch64__)
+asm(R"(
+  .pushsection .text
+  .balign 4
+  .hidden ddprun_call_on_stack
+  .globl ddprun_call_on_stack
+  .type ddprun_call_on_stack, %function
+ddprun_call_on_stack:
+  .cfi_startproc
+  stp x29, x30, [sp, #-16]!
+  .cfi_def_cfa_offset 16
+  .cfi_offset x29, -16
+  .cfi_offset x30, -8
+  mov x29, sp
+  .cfi_def_cfa_register x29
+  mov sp, x1
+  blr x0
+  mov sp, x29
+  ldp x29, x30, [sp], #16
+  .cfi_restore x29
+  .cfi_restore x30
+  .cfi_def_cfa sp, 0
+  ret
+  .cfi_endproc
+  .popsection
+)");
 #else
 extern "C" void ddprun_call_on_stack(void (*function)(), void*) { function(); }
 #endif

@@ -20,11 +20,25 @@ def in_private_mounts(script):
     return ["unshare", "--mount", "sh", "-ec", script + '\nexec "$@"', "-"]
 
 
-@pytest.mark.parametrize("mode", ["plain", "handler", "no-descriptors", "threads"])
+@pytest.mark.parametrize("mode", ["plain", "handler", "no-descriptors", "threads", "small-stack"])
 def test_fault_is_recorded_and_the_status_is_unchanged(box, crashing_program, mode):
     run = box.run("--no-python", crashing_program, mode)
     assert (run.code, run.cause["id"], run.cause["confidence"]) == (139, "segfault", "confirmed")
     assert "write_null" in run.said
+
+
+@pytest.mark.parametrize(
+    ("mode", "words"),
+    [
+        ("small-stack", "native stack: write_null (crash) < main (crash)"),
+        ("trap", "native stack: trap (crash) < main (crash)"),
+        ("abort", "in main (crash)"),
+        ("recursion", "stack overflow"),
+    ],
+)
+def test_the_native_stack_leads_through_the_handler_to_the_program(box, crashing_program, mode, words):
+    run = box.run("--no-python", crashing_program, mode)
+    assert run.code == 128 - box.run(mode, program=crashing_program).code and words in run.said
 
 
 def test_signal_from_outside_names_its_sender(box):
