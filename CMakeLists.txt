@@ -4,6 +4,14 @@ string(REGEX MATCH "[0-9.]+" version "${version}")
 project(ddprun VERSION ${version} LANGUAGES NONE)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS pyproject.toml)
 
+# A wheel of what is already built and installed in that folder.
+if(SKBUILD AND DDPRUN_PREBUILT)
+  add_custom_target(ddprun)
+  install(PROGRAMS ${DDPRUN_PREBUILT}/bin/ddprun DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  install(DIRECTORY ${DDPRUN_PREBUILT}/share DESTINATION ${SKBUILD_DATA_DIR})
+  return()
+endif()
+
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
@@ -79,6 +87,9 @@ if(needs)
 endif()
 
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)  # so that bytes compare and hash as on x86-64
+  add_compile_options(-fsigned-char)
+endif()
 add_library(ddprun_common INTERFACE)
 target_include_directories(ddprun_common INTERFACE ${PROJECT_SOURCE_DIR})
 target_include_directories(ddprun_common SYSTEM INTERFACE ${BOOST_HEADERS} ${TOML_HEADERS})
@@ -128,6 +139,9 @@ target_compile_options(capture PRIVATE -O2 -g0 -Wall -Wextra -Wno-missing-field-
   -fno-exceptions -fno-rtti -fno-threadsafe-statics -fno-stack-protector -fno-sanitize=all
   -fasynchronous-unwind-tables -U_FORTIFY_SOURCE)
 target_link_options(capture PRIVATE -nostdlib -s -Wl,-z,now -Wl,-z,noexecstack)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)  # where atomics are otherwise calls into libgcc
+  target_compile_options(capture PRIVATE -mno-outline-atomics)
+endif()
 
 # Loaded only into ranks that have torch, and so libstdc++, of which it needs just the oldest symbols.
 file(GLOB sources CONFIGURE_DEPENDS supervisor/reader/*.cpp)

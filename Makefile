@@ -14,7 +14,7 @@ MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: all demo with-standins with-tests sanitized non-unity unit unit-sanitized lint bench dist clean
 .PHONY: test test-integration test-conformance test-faults test-slow
-.PHONY: test-gpu test-frameworks test-newest-torch test-packaging
+.PHONY: test-gpu test-frameworks test-newest-torch test-packaging test-arm
 
 all:
 	@$(SETUP) build
@@ -63,10 +63,14 @@ test-faults: all
 	@$(SETUP) test
 	$(FAULTS)
 
-test-slow: non-unity with-standins dist
-	@$(SETUP) test slow
+test-slow: non-unity with-standins dist test-arm
+	@$(SETUP) test slow frameworks
 	$(PYTEST) -n 2 -m slow
-	$(PYTEST) -m packaging -k 'not pip_installs'
+	$(PYTEST) -m packaging -k 'not pip_compiles'
+
+test-arm: dist
+	@$(SETUP) arm
+	JOBS=$(JOBS) tests/tools/test-on-arm
 
 test-gpu: all
 	$(or $(TEST_CUDA_PYTHON),python3) tests/gpu/run.py $(BUILD)/ddprun
@@ -83,7 +87,7 @@ test-newest-torch: all
 	$(FAULTS)
 
 test-packaging: dist
-	@$(SETUP) build test
+	@$(SETUP) build test frameworks
 	$(PYTEST) -m packaging
 
 lint:
@@ -97,7 +101,7 @@ bench: with-tests
 
 dist:
 	@$(SETUP) dist
-	.ci/dist
+	JOBS=$(JOBS) .ci/dist
 
 clean:
 	rm -rf build build-* dist

@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "launcher/commands/commands.h"
+#include "launcher/commands/torchrun_command.h"
 #include "launcher/hosts/agent.h"
 #include "launcher/hosts/frames.h"
 #include "launcher/hosts/front.h"
@@ -129,6 +130,9 @@ int dispatch(Words words) {
   if (first == hosts::kAgentWord) return hosts::run_agent(the_loop());
   if (first == hosts::kLauncherWord)
     return run_for_agent({words.begin() + 1, words.end()}, environment);
+  if (first == kTorchrunWord) {
+    if (const auto status = torchrun_command(the_loop(), words, environment)) return *status;
+  }
 
   const Words typed = is_command ? Words{} : words;  // a corrected command would lack its word
   const auto line =

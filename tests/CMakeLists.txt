@@ -7,6 +7,7 @@ foreach(module base diagnosis os supervisor rendezvous rendezvous_net preflight 
     target_link_libraries(${module}_test ${module} GTest::gmock_main)
     target_compile_definitions(${module}_test PRIVATE DDPRUN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
     target_compile_options(${module}_test PRIVATE -O0)
+    target_link_options(${module}_test PRIVATE "$<$<BOOL:${CMAKE_CROSSCOMPILING}>:-static-libstdc++;-static-libgcc>")
     add_test(NAME ${module} COMMAND ${module}_test --gtest_brief=1)
     set_tests_properties(${module} PROPERTIES LABELS unit TIMEOUT 600)
     add_dependencies(unit_tests ${module}_test)

@@ -49,7 +49,8 @@ std::string format_table(const std::vector<Row>& rows) {
 std::string in_local_time(const std::string& utc) {
   std::tm parts{};
   if (::strptime(utc.c_str(), "%Y-%m-%dT%H:%M:%S", &parts) == nullptr) return "-";
-  return fmt::format("{:%F %R}", fmt::localtime(::timegm(&parts)));
+  const std::time_t time = ::timegm(&parts);
+  return ::localtime_r(&time, &parts) != nullptr ? fmt::format("{:%F %R}", parts) : "-";
 }
 
 /// The end is kept, as the script's name follows the flags.

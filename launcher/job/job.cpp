@@ -241,6 +241,7 @@ std::function<void(const std::string&)> Job::remarks() {
 }
 
 void Job::apply(const JobEvent& event) {
+  if (const auto* ended = std::get_if<JobEnded>(&event)) report_ = ended->report;
   for (JobListener* listener : listeners_) listener->hear(event);
 }
 

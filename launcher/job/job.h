@@ -34,6 +34,8 @@ class Job {
 
   /// Returns the exit status.
   int run(const Uplink& uplink);
+  /// Once it has run.
+  const Report& report() const { return report_; }
 
  private:
   void read_rules();
@@ -106,6 +108,7 @@ class Job {
   std::unique_ptr<Attempt> attempt_;
   std::optional<NodeWatch> watch_;
   std::optional<WatchJudge> watch_judge_;
+  Report report_;
   int exit_status_ = 0;
 };
 
