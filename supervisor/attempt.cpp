@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "supervisor/base/text.h"
+#include "supervisor/diagnosis/blame/farewell.h"
 #include "supervisor/diagnosis/blame/rank_failure.h"
 #include "supervisor/diagnosis/model/cause_ids.h"
 #include "supervisor/evidence/capture_library.h"
@@ -50,6 +51,7 @@ Attempt::Attempt(const Services& services, AttemptSettings settings, AttemptList
       ranks_(services.reaper, services.processes),
       readers_(services.loop, settings_.reader_socket, settings_.local_ranks),
       stopper_(services.processes, settings_.grace, listener_.say),
+      warner_(services.loop, ranks_, services.processes, settings_.requeues, listener_.say),
       starter_(services.loop),
       log_reader_(services.loop),
       inspector_(services.loop),
@@ -135,8 +137,20 @@ void Attempt::interrupt(int signal, bool from_terminal) {
   when_started([=, this] { dispatch(StopPolicy::Interrupted{signal, from_terminal}); });
 }
 
-void Attempt::forward(int signal) {
-  when_started([=, this] { ranks_.signal_ranks(signal); });
+void Attempt::forward(int signal, bool from_slurm) {
+  when_started([=, this] { dispatch(StopPolicy::Warned{warner_.pass_on(signal, from_slurm)}); });
+}
+
+void Attempt::warn(const std::string& cause_id, os::Clock::duration time_left) {
+  when_started([=, this] {
+    if (!claimed_) dispatch(StopPolicy::Warned{warner_.warn(cause_id, time_left)});
+  });
+}
+
+void Attempt::limit_grace(os::Clock::time_point end, bool use_all) {
+  const auto left = std::max(std::chrono::round<std::chrono::seconds>(end - os::Clock::now()), 0s);
+  settings_.grace = use_all ? left : std::min(settings_.grace, left);
+  when_started([=, this] { dispatch(StopPolicy::GraceLimited{end, use_all}); });
 }
 
 void Attempt::add_crash(ReceivedCrash crash) {
@@ -178,9 +192,10 @@ void Attempt::read_failed_ranks() {
       kFailedRankReadDeadline, [ranks] { return with_files(ranks); },
       [this, ranks](const auto& read) {
         for (const RankRecord& rank : read ? *read : ranks) {
-          dispatch(StopPolicy::RankEnded{true,
-                                         peer_error_of(rank.final_outcome(), built_in_catalogue()),
-                                         is_stop_signal(rank.outcome.signal)});
+          const RankOutcome outcome = rank.final_outcome();
+          dispatch(StopPolicy::RankEnded{true, peer_error_of(outcome, built_in_catalogue()),
+                                         is_stop_signal(outcome.signal),
+                                         left_when_warned(outcome, built_in_catalogue())});
         }
         read_failed_ranks();
       });
@@ -279,7 +294,9 @@ void Attempt::add_stack(pid_t pid, std::string_view dump) {
 void Attempt::apply(const StopPolicy::SignalRanks& effect) {
   const RankSet::Live live = ranks_.live();
   if (effect.signal != SIGKILL) {
-    stopper_.signal_ranks(live.pids, effect.signal, /*spare_writers=*/!interrupted_);
+    const bool is_told_to_stop = interrupted_ && effect.signal == SIGTERM;
+    stopper_.signal_ranks(is_told_to_stop ? warner_.before_sigterm() : live.pids, effect.signal,
+                          /*spare_writers=*/!interrupted_);
     return look_timer_.start(kLookInterval, [this] { look_at_processes(); });
   }
   listener_.say(fmt::format("killing {}, which did not stop", format_ranks(live.ranks)));
@@ -294,6 +311,10 @@ void Attempt::apply(const StopPolicy::SayWaiting& effect) {
   const std::string who = live.empty() ? "the ranks' child processes" : format_ranks(live);
   if (effect.after_kill) {
     return listener_.say(fmt::format("waiting for the kernel to end {}, before any restart", who));
+  }
+  if (effect.for_saves) {
+    return listener_.say(fmt::format(
+        "other ranks have left after the warning; waiting for {} to save and leave too", who));
   }
   if (!claimed_) {
     return listener_.say(

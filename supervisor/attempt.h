@@ -13,6 +13,7 @@
 #include "supervisor/output/silence_watch.h"
 #include "supervisor/process_stopper.h"
 #include "supervisor/rank_set.h"
+#include "supervisor/rank_warner.h"
 #include "supervisor/stop_policy.h"
 
 namespace ddprun {
@@ -33,6 +34,7 @@ struct AttemptSettings {
 
   bool only_node = true;
   bool restart_may_follow = false;
+  bool requeues = false;
   std::chrono::seconds grace{30};
   std::optional<os::Clock::duration> hang_timeout;
   std::optional<ProgressPattern> progress_pattern;
@@ -63,7 +65,11 @@ class Attempt {
   void fail(Finding finding);
   void interrupt(int signal, bool from_terminal);
   /// Passes a signal on to the ranks.
-  void forward(int signal);
+  void forward(int signal, bool from_slurm);
+  /// See `RankWarner::warn`.
+  void warn(const std::string& cause_id, os::Clock::duration time_left);
+  /// The scheduler will kill the job, so ranks that are stopping have until `end`.
+  void limit_grace(os::Clock::time_point end, bool use_all);
   void add_crash(ReceivedCrash crash);
   void add_variables(const capture::Variables& variables);
   /// Collectives have advanced, which is progress unless a pattern says what is.
@@ -118,6 +124,7 @@ class Attempt {
   RankSet ranks_;
   RankReaders readers_;
   ProcessStopper stopper_;
+  RankWarner warner_;
   std::optional<StopPolicy> policy_;  // set once the ranks are started
   std::deque<StopPolicy::Event> events_;
 

@@ -6,6 +6,8 @@
 #include <csignal>
 #include <thread>
 
+#include "supervisor/base/strings.h"
+#include "supervisor/os/files.h"
 #include "supervisor/os/random.h"
 #include "supervisor/os/signals.h"
 #include "supervisor/os/spawn.h"
@@ -85,6 +87,18 @@ JobProcesses::JobProcesses() : mark_(os::random_name(16)) {
 void JobProcesses::dismiss_guard() {
   const bool still_ours = guard_ > 0 && ::waitpid(guard_, nullptr, WNOHANG) == 0;
   if (still_ours && ::kill(guard_, SIGKILL) == 0) ::waitpid(guard_, nullptr, 0);
+}
+
+bool JobProcesses::guard_was_sent(int signal) const {
+  constexpr std::string_view kKey = "ShdPnd:";
+  const std::string status =
+      os::read_file("/proc/" + std::to_string(guard_) + "/status").value_or("");
+  for (const std::string_view line : split(status, '\n')) {
+    if (!line.starts_with(kKey)) continue;
+    const uint64_t pending = to_integer<uint64_t>(trim(line.substr(kKey.size())), 16).value_or(0);
+    return (pending >> (signal - 1) & 1) != 0;
+  }
+  return false;
 }
 
 void JobProcesses::add_session(pid_t leader) { tell_guard(leader); }

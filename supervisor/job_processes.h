@@ -26,6 +26,9 @@ class JobProcesses {
   /// For an orderly exit. What a successful job left running stays.
   void dismiss_guard();
 
+  /// The guard blocks every signal, so it shows whether one was ever sent to all of our processes.
+  bool guard_was_sent(int signal) const;
+
   const std::string& job_mark() const { return mark_; }
 
   /// A session leader that the guard should know of, for as long as its pid cannot be reused.

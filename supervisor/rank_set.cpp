@@ -127,6 +127,12 @@ void RankSet::signal_ranks(int signal) {
   }
 }
 
+void RankSet::each_live(const std::function<void(RankOutcome&)>& action) {
+  for (Rank& rank : ranks_) {
+    if (rank.alive) action(rank.outcome);
+  }
+}
+
 void RankSet::snapshot() {
   const auto all = processes_.list();
   for (Rank& rank : ranks_) {

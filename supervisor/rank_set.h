@@ -56,6 +56,8 @@ class RankSet {
   /// Marks the live ranks as stopped by us.
   void claim();
   void signal_ranks(int signal);
+  void each_live(const std::function<void(RankOutcome&)>& action);
+  double seconds_running() const;
 
   /// Records what /proc shows of the live ranks.
   void snapshot();
@@ -86,7 +88,6 @@ class RankSet {
     pid_t pid() const { return *outcome.pid; }
     RankRecord record() const { return {outcome, alive, output.tails(), error_file}; }
   };
-  double seconds_running() const;
 
   os::Reaper& reaper_;
   JobProcesses& processes_;

@@ -47,7 +47,8 @@ std::optional<StopPolicy::Instant> StopPolicy::deadline() const {
 void StopPolicy::on(const RankEnded& event) {
   --alive_;
   if (event.failed && !stopping_has_begun()) {
-    const StopReason reason = stop_reason_for(event.peer_error);
+    const StopReason reason =
+        event.answers_warning ? StopReason::warned : stop_reason_for(event.peer_error);
     if (event.by_stop_signal) linger_until_ = now_ + kOwnSignalWait;
     // Told again once a culprit is known, so that the other nodes stop waiting for one.
     if (!std::exchange(told_others_, true) || reason == StopReason::failure) {
@@ -76,7 +77,34 @@ void StopPolicy::begin_stopping(StopReason reason) {
     inspect(Inspect::Depth::stacks);
   } else if (phase_ == Phase::running) {
     enter(Phase::awaiting_culprit, now_ + kCulpritWait);
+    await_saves();
   }
+}
+
+void StopPolicy::on(const Warned& event) {
+  warned_until_ = std::max(warned_until_, now_ + event.time_to_answer);
+  await_saves();  // another node may have had the warning, and answered it, first
+}
+
+void StopPolicy::await_saves() {
+  if (phase_ != Phase::awaiting_culprit || reason_ == StopReason::timed_out ||
+      warned_until_ <= deadline_)
+    return;
+  deadline_ = warned_until_;
+  say_waiting_at_ = now_ + kSayWaitingAfter;
+}
+
+void StopPolicy::on(const GraceLimited& event) {
+  grace_limit_ = event;
+  if (phase_ == Phase::stopping) deadline_ = grace_ends_ = limit_grace(*grace_ends_);
+  if (phase_ != Phase::sweeping || swept_with_kill_) return;
+  grace_ends_ = limit_grace(grace_ends_.value_or(sweep_began_ + grace_));
+  if (leftovers_) on(*leftovers_);
+}
+
+StopPolicy::Instant StopPolicy::limit_grace(Instant end) const {
+  if (!grace_limit_) return end;
+  return grace_limit_->use_all ? grace_limit_->end : std::min(end, grace_limit_->end);
 }
 
 void StopPolicy::on(const Interrupted& event) {
@@ -134,7 +162,8 @@ void StopPolicy::on(const Leftovers& event) {
 void StopPolicy::on(const Tick&) {
   if (say_waiting_at_ && now_ >= *say_waiting_at_) {
     say_waiting_at_.reset();
-    effects_.emplace_back(SayWaiting{phase_ == Phase::killing || swept_with_kill_});
+    effects_.emplace_back(SayWaiting{phase_ == Phase::killing || swept_with_kill_,
+                                     phase_ == Phase::awaiting_culprit});
   }
   if (!deadline_ || now_ < *deadline_) return;
   switch (phase_) {
@@ -179,7 +208,7 @@ void StopPolicy::ask_for_stacks() {
 
 void StopPolicy::stop() {
   effects_.emplace_back(SignalRanks{interruption_ ? interruption_->signal : SIGTERM});
-  grace_ends_ = hurried_ ? now_ : now_ + grace_;
+  grace_ends_ = hurried_ ? now_ : limit_grace(now_ + grace_);
   enter(Phase::stopping, grace_ends_);
   say_waiting_at_ = now_ + kSayWaitingAfter;
 }

@@ -11,6 +11,9 @@
 // chance to save. Whenever the last rank ends, the policy goes to `sweeping`, which ends what the
 // ranks left behind, or straight to `done` if nothing went wrong. A signal in any phase is passed
 // on at once; only a second Ctrl-C shortens a wait.
+//
+// After a warning, a rank that leaves or loses a peer keeps the policy in `awaiting_culprit` for as
+// long as the others may take to save.
 #pragma once
 
 #include <chrono>
@@ -28,6 +31,7 @@ enum class StopReason {
   lost_peer,  // only victims so far; the culprit may still be on its way out
   timed_out,  // only victims so far; the culprit is probably stuck
   hang,
+  warned,  // a rank has left in answer to a warning; the others may still be saving
 };
 
 class StopPolicy {
@@ -39,6 +43,15 @@ class StopPolicy {
     PeerError peer_error = PeerError::none;
     /// Of a signal such as SIGTERM, which a scheduler may be sending to the launcher too.
     bool by_stop_signal = false;
+    bool answers_warning = false;
+  };
+  struct Warned {
+    Instant::duration time_to_answer;
+  };
+  /// Whoever sent the stop signal leaves the ranks until then.
+  struct GraceLimited {
+    Instant end;
+    bool use_all = false;  // even if that is longer than the grace period
   };
   struct StopRequested {
     StopReason reason = StopReason::failure;
@@ -57,7 +70,7 @@ class StopPolicy {
   };
   struct Tick {};
   using Event = std::variant<RankEnded, StopRequested, Interrupted, Inspected, StacksReceived,
-                             Leftovers, Tick>;
+                             Leftovers, Warned, GraceLimited, Tick>;
 
   struct TellOthers {
     StopReason reason;
@@ -74,6 +87,7 @@ class StopPolicy {
   };
   struct SayWaiting {
     bool after_kill = false;
+    bool for_saves = false;
   };
   struct Sweep {
     int signal;
@@ -116,11 +130,15 @@ class StopPolicy {
   void on(const Inspected& event);
   void on(const StacksReceived& event);
   void on(const Leftovers& event);
+  void on(const Warned& event);
+  void on(const GraceLimited& event);
   void on(const Tick& event);
 
   void begin_stopping(StopReason reason);
   void inspect(Inspect::Depth depth);
   void ask_for_stacks();
+  void await_saves();
+  Instant limit_grace(Instant end) const;
   void stop();
   void end_grace();
   void kill();
@@ -137,6 +155,8 @@ class StopPolicy {
   Phase phase_ = Phase::running;
   std::optional<StopReason> reason_;
   std::optional<Interrupted> interruption_;
+  std::optional<GraceLimited> grace_limit_;
+  Instant warned_until_;
   bool told_others_ = false;
   bool waited_longer_ = false;
   bool hurried_ = false;

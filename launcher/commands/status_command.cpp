@@ -53,17 +53,19 @@ JobStacks look_into(const JobStatus& job, const UsageSample& sample,
 
 codec::Json job_to_json(const JobStatus& job, const UsageSample& sample,
                         const std::optional<JobStacks>& stacks) {
-  codec::Json json = {{"pid", job.pid},
-                      {"id", job.id},
-                      {"command", job.command},
-                      {"state", job.state},
-                      {"attempt", job.attempt},
-                      {"max_restarts", job.max_restarts},
-                      {"nodes", job.nodes},
-                      {"node_rank", job.node_rank},
-                      {"world_size", job.world_size},
-                      {"running_seconds", job.running_seconds},
-                      {"ranks", codec::Json::array()}};
+  codec::Json json = {
+      {"pid", job.pid},
+      {"id", job.id},
+      {"command", job.command},
+      {"slurm_job", job.slurm_job.empty() ? codec::Json() : codec::Json(job.slurm_job)},
+      {"state", job.state},
+      {"attempt", job.attempt},
+      {"max_restarts", job.max_restarts},
+      {"nodes", job.nodes},
+      {"node_rank", job.node_rank},
+      {"world_size", job.world_size},
+      {"running_seconds", job.running_seconds},
+      {"ranks", codec::Json::array()}};
   for (const char* key : {"id", "command", "max_restarts", "running_seconds"}) {
     if (job.state == "unresponsive") json[key] = nullptr;
   }
@@ -110,6 +112,7 @@ std::string job_to_text(const JobStatus& job, const UsageSample& sample,
     text +=
         fmt::format("; node {} of {}; {} ranks in all", job.node_rank, job.nodes, job.world_size);
   }
+  if (!job.slurm_job.empty()) text += "; Slurm job " + printable(job.slurm_job);
   text += '\n';
   constexpr std::string_view kRow = "  {:>4} {:>8}  {:<9} {:>5} {:>9} {:>10} {:>7}  {}\n";
   if (!job.ranks.empty()) {

@@ -7,7 +7,6 @@
 
 #include "launcher/job/rendezvous_probes.h"
 #include "launcher/job/site_rules.h"
-#include "launcher/job/slurm_ending.h"
 #include "launcher/job/stalled_start.h"
 #include "launcher/ranks/log_folder.h"
 #include "launcher/ranks/rank_plan.h"
@@ -24,7 +23,6 @@ constexpr auto kRulesDeadline = 5s;
 constexpr auto kLogFolderDeadline = 600s;
 constexpr auto kTemporaryFolderDeadline = 15s;  // the job can do without that one
 constexpr auto kStallLookDeadline = 15s;
-constexpr auto kSchedulerDeadline = 2s;
 constexpr auto kRemoveFifoDeadline = 2s;
 
 }  // namespace
@@ -46,8 +44,9 @@ Job::Job(os::EventLoop& loop, JobProcesses& processes, JobSpec spec)
       metrics_(
           loop, *spec_, [this] { return attempt_.get(); }, remarks()),
       worker_(loop),
-      scheduler_query_(loop),
+      slurm_(loop, spec_, [this](auto event) { dispatch(std::move(event)); }),
       rank_environment_(common_environment(*spec_)) {
+  if (spec_->rendezvous.step_only) messages_.share_console();
   rank_environment_[kJobVariable] = processes.job_mark();
   console_.on_loss([this](const std::string& where_and_why) { apply(OutputLost{where_and_why}); });
 }
@@ -145,7 +144,8 @@ void Job::on_signal(const os::ReceivedSignal& signal) {
     attempt_->resumed();
   } else if (attempt_) {
     apply(SignalReceived{number, false});
-    attempt_->forward(number);
+    attempt_->forward(
+        number, identify_sender(signal.sender_pid, signal.sender_uid).command == "slurmstepd");
   }
 }
 
@@ -225,7 +225,7 @@ rdzv::Session& Job::session() {
     session_.emplace(
         services_.loop.io(), spec_->rendezvous,
         [this](rdzv::Notice notice) {
-          if (!pass_to_watch(notice) && !survey_->hear(notice))
+          if (!pass_to_watch(notice) && !slurm_.hear(notice) && !survey_->hear(notice))
             dispatch_after_signals(std::move(notice));
         },
         make_rendezvous_probes(spec_->rendezvous, spec_->environment));
@@ -248,6 +248,7 @@ void Job::apply(const JobEvent& event) {
 void Job::apply(const JobPolicy::RunChecks& effect) {
   JobShape shape = spec_->shape();
   shape.restart_count = effect.restart_count;
+  shape.unclaimed_gpu_bytes = effect.unclaimed_gpu_bytes;
   checks_.emplace(
       services_.loop, reaper_, checks_deadline(shape),
       [&](const os::ChildTask::Say& say) { return encode_preflight(run_preflight(shape, say)); },
@@ -281,16 +282,10 @@ void Job::apply(const JobPolicy::CancelWork&) {
 }
 
 void Job::apply(const JobPolicy::AskScheduler& effect) {
-  scheduler_query_.run(
-      kSchedulerDeadline,
-      [spec = spec_, interruption = effect.interruption]() mutable {
-        add_slurm_evidence(interruption, spec->environment);
-        return interruption;
-      },
-      [this, effect](const auto& answer) {
-        dispatch(JobPolicy::SchedulerAnswered{answer.value_or(effect.interruption)});
-      });
+  slurm_.ask_why_stopped(effect.interruption);
 }
+
+void Job::apply(const JobPolicy::Requeue&) { slurm_.requeue(); }
 
 void Job::apply(const JobPolicy::Join& effect) { session().join(effect.facts); }
 void Job::apply(const JobPolicy::Refuse& effect) { session().refuse(effect.payload); }
@@ -323,6 +318,7 @@ void Job::apply(const JobPolicy::StartRanks& effect) {
       .only_node = effect.place.node_count == 1,
       .restart_may_follow = effect.place.restart_count < effect.place.max_restarts ||
                             spec_->rendezvous.min_nodes < spec_->rendezvous.max_nodes,
+      .requeues = spec_->requeue.has_value(),
       .grace = spec_->shutdown_timeout,
       .hang_timeout = spec_->hang_timeout,
       .progress_pattern = spec_->progress_pattern,
@@ -345,6 +341,7 @@ void Job::apply(const JobPolicy::StartRanks& effect) {
                 dispatch_after_signals(JobPolicy::RanksEnded{std::move(evidence), succeeded});
               }});
   start_watch(effect.place.first_rank);
+  slurm_.start(session());
 }
 
 void Job::apply(const JobPolicy::TestNetwork& effect) {
@@ -355,6 +352,14 @@ void Job::apply(const JobPolicy::StopRanks& effect) { attempt_->stop(effect.reas
 
 void Job::apply(const JobPolicy::InterruptRanks& effect) {
   attempt_->interrupt(effect.signal, effect.from_terminal);
+}
+
+void Job::apply(const JobPolicy::WarnRanks& effect) {
+  attempt_->warn(effect.cause_id, effect.time_left);
+}
+
+void Job::apply(const JobPolicy::LimitGrace& effect) {
+  attempt_->limit_grace(effect.end, effect.use_all);
 }
 
 void Job::apply(const JobPolicy::EndLeftovers&) {

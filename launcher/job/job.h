@@ -7,6 +7,7 @@
 
 #include "launcher/job/job_policy.h"
 #include "launcher/job/network_survey.h"
+#include "launcher/job/slurm_link.h"
 #include "launcher/job/workspace.h"
 #include "launcher/ranks/preloader.h"
 #include "launcher/record/event_hook.h"
@@ -66,6 +67,9 @@ class Job {
   void apply(const JobPolicy::TestNetwork& effect);
   void apply(const JobPolicy::StopRanks& effect);
   void apply(const JobPolicy::InterruptRanks& effect);
+  void apply(const JobPolicy::WarnRanks& effect);
+  void apply(const JobPolicy::LimitGrace& effect);
+  void apply(const JobPolicy::Requeue& effect);
   void apply(const JobPolicy::EndLeftovers& effect);
   void apply(const JobPolicy::Exit& effect);
   void apply(const JobPolicy::HurryExit& effect);
@@ -95,7 +99,7 @@ class Job {
                                                &history_,  &hook_,   &metrics_};
 
   os::Worker worker_;
-  os::Worker scheduler_query_;
+  SlurmLink slurm_;
   std::optional<os::ChildTask> checks_;
   Workspace workspace_;
   Environment rank_environment_;

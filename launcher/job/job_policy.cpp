@@ -11,12 +11,17 @@
 #include "launcher/job/rendezvous_words.h"
 #include "launcher/preflight/network/traits.h"
 #include "launcher/spec/slips.h"
+#include "supervisor/base/text.h"
 #include "supervisor/diagnosis/model/cause_ids.h"
 
 namespace ddprun {
 namespace {
 
 constexpr std::chrono::seconds kVerdictWait{5};  // on top of the other nodes' grace period
+
+JobPolicy::Instant::duration from_seconds(double seconds) {
+  return std::chrono::ceil<JobPolicy::Instant::duration>(std::chrono::duration<double>(seconds));
+}
 
 bool is_error(const Finding& finding) { return finding.severity == Severity::error; }
 
@@ -55,6 +60,12 @@ void JobPolicy::on(const Prepared& event) {
   check();
 }
 
+void JobPolicy::restart() {
+  if (restart_due_ <= now_) return check();
+  round_ = {};
+  enter(Phase::pausing);
+}
+
 void JobPolicy::check() {
   enter(Phase::checking);
   round_ = {.findings = spec_.findings};
@@ -62,13 +73,14 @@ void JobPolicy::check() {
   if (spec_.preflight == PreflightMode::off || std::ranges::any_of(round_.findings, is_error)) {
     return on(Checked{PreflightResult{}});
   }
-  effects_.emplace_back(RunChecks{place_ ? place_->restart_count + 1 : 0});
+  effects_.emplace_back(RunChecks{place_ ? place_->restart_count + 1 : 0, unclaimed_gpu_bytes_});
 }
 
 void JobPolicy::on(const Checked& event) {
   if (phase_ != Phase::checking) return;
   if (!event.result) announce(Remark{"the checks did not finish; starting without them"});
   round_.checked = event.result.value_or(PreflightResult{});
+  unclaimed_gpu_bytes_ = round_.checked.unclaimed_gpu_bytes;
   if (event.result) record_.set_versions(round_.checked.software);
   std::vector<Finding>& findings = round_.findings;
   append(findings, round_.checked.findings);
@@ -99,7 +111,7 @@ void JobPolicy::refuse(const Finding& reason) {
   const bool just_leaves = place_ && reason.id == cause_id::kGpuHardwareFault;
   report = record_.complete(std::move(report), now_);
   if (nobody_waits || just_leaves) return end(report, nobody_waits);
-  announce(FindingMade{reason});
+  if (!spec_.rendezvous.step_only) announce(FindingMade{reason});  // a step says it once, later
   round_.refusal = report;
   enter(Phase::meeting);
   effects_.emplace_back(Refuse{encode_verdict(report)});
@@ -126,6 +138,7 @@ void JobPolicy::on(const rdzv::Started& notice) {
   if (phase_ != Phase::meeting) return;
   place_ = notice.assignment;
   record_.start_attempt(now_);
+  attempt_began_ = now_;
   announce(AttemptStarted{*place_, spec_.local_ranks, record_.unfinished()});
   for (const Finding& difference : compare_nodes(notice.facts)) {
     show_once(difference);
@@ -161,6 +174,7 @@ void JobPolicy::on(const rdzv::Refused& notice) {
   if (round_.refusal && report.findings != round_.refusal->findings) {
     append(report.findings, round_.refusal->findings);
   }
+  round_.has_shared_verdict = true;
   end(report, is_ours);
 }
 
@@ -237,6 +251,11 @@ void JobPolicy::on(const Interrupted& event) {
     effects_.emplace_back(HurryExit{repeated && signal.signal == SIGINT});
   } else if (phase_ == Phase::running || phase_ == Phase::sweeping) {
     effects_.emplace_back(InterruptRanks{signal.signal, signal.from_terminal});
+  } else if (phase_ == Phase::judging && signal.signal == SIGTERM &&
+             std::ranges::any_of(round_.evidence->ranks,
+                                 [](const auto& rank) { return rank.warning.has_value(); })) {
+    membership_ = Membership::leaves;
+    if (!repeated) limit_wait_for_verdict();
   } else if (!repeated || signal.signal == SIGINT) {
     // Schedulers repeat their signals. Only a person's Ctrl-C gives up the wait for the verdict.
     membership_ = Membership::cut_off;
@@ -248,6 +267,35 @@ void JobPolicy::on(const SchedulerAnswered& event) {
   interruption_ = event.interruption;
   awaits_scheduler_ = false;
   if (phase_ == Phase::concluding) conclude();
+}
+
+void JobPolicy::on(const EndForeseen& event) {
+  if (!event.is_kill) {
+    if (phase_ != Phase::running || interruption_ || std::exchange(round_.is_warned, true)) return;
+    if (place_->node_rank == 0 || !spec_.rendezvous.step_only) {
+      announce(Remark{fmt::format("{} in {}; warning the ranks to save and leave",
+                                  event.cause_id == cause_id::kSchedulerPreempted
+                                      ? "the job is preempted, and must end"
+                                      : "the time limit comes",
+                                  format_duration(event.seconds_left))});
+    }
+    effects_.emplace_back(WarnRanks{event.cause_id, from_seconds(event.seconds_left)});
+    return;
+  }
+  if (last_moment_ || phase_ == Phase::ended) return;
+  // What is kept back is for the evidence to reach the judge, and for the verdict to be written.
+  const double reserve = std::min(event.seconds_left / 3, 5.0);
+  last_moment_ = now_ + from_seconds(event.seconds_left - reserve / 3);
+  grace_is_extended_ = spec_.requeue && !event.cause_id.empty();
+  if (verdict_due_) limit_wait_for_verdict();
+  if (phase_ != Phase::running && phase_ != Phase::sweeping) return;
+  effects_.emplace_back(
+      LimitGrace{now_ + from_seconds(event.seconds_left - reserve), grace_is_extended_});
+}
+
+void JobPolicy::limit_wait_for_verdict() {
+  const Instant usual = verdict_due_.value_or(now_ + spec_.shutdown_timeout + kVerdictWait);
+  verdict_due_ = grace_is_extended_ ? *last_moment_ : std::min(usual, last_moment_.value_or(usual));
 }
 
 // The verdict.
@@ -286,7 +334,7 @@ void JobPolicy::conclude() {
       own && own->id == cause_id::kGpuHardwareFault && own->confidence == Confidence::confirmed;
   const bool keeps_failing = own && was_blamed_last_time_ && is_blamed_by(*own);
   if (interruption_) membership_ = Membership::leaves;
-  if (interruption_) verdict_due_ = now_ + spec_.shutdown_timeout + kVerdictWait;
+  if (interruption_) limit_wait_for_verdict();
   enter(Phase::judging);
   effects_.emplace_back(FinishRound{round_.succeeded, membership_ == Membership::leaves,
                                     has_others ? encode_result(evidence, place_->node_count) : "",
@@ -322,8 +370,22 @@ void JobPolicy::on(const rdzv::Judge& notice) {
                     repeats));
   }
   round_.judged_here = true;
+  if (spec_.requeue && calls_for_requeue(report)) {
+    round_.undecided = std::move(report);
+    effects_.emplace_back(Requeue{});
+    return;
+  }
+  const bool was_warned = report.root_cause && report.root_cause->id == cause_id::kWarningSignal;
   effects_.emplace_back(Decide{encode_verdict(record_.complete(std::move(report), now_)),
-                               allows_restart(evidence) && !is_hopeless});
+                               allows_restart(evidence) && !is_hopeless && !was_warned});
+}
+
+void JobPolicy::on(const Requeued& event) {
+  auto report = std::exchange(round_.undecided, std::nullopt);
+  if (!report || phase_ == Phase::ended || membership_ == Membership::cut_off) return;
+  add_requeue_result(event.result, *report);
+  effects_.emplace_back(
+      Decide{encode_verdict(record_.complete(std::move(*report), now_)), /*may_restart=*/false});
 }
 
 Report JobPolicy::read_verdict(const std::string& payload) const {
@@ -336,6 +398,7 @@ Report JobPolicy::read_verdict(const std::string& payload) const {
 
 void JobPolicy::on(const rdzv::Decided& notice) {
   using Next = rdzv::Decided::Next;
+  round_.has_shared_verdict = notice.next == Next::end;
   if (notice.next == Next::end) return end(read_verdict(notice.payload), round_.judged_here);
   Report judged = notice.payload.empty() ? Report{} : read_verdict(notice.payload);
   const auto note_replacements = [&](std::optional<Verdict>& cause) {
@@ -349,13 +412,22 @@ void JobPolicy::on(const rdzv::Decided& notice) {
     return end(own, /*speaks_for_job=*/false);
   }
   note_replacements(judged.root_cause);
+  // Nodes that wait for this one give up after the join timeout.
+  const auto longest =
+      std::min(BackOff::kLongest,
+               std::chrono::floor<std::chrono::seconds>(spec_.rendezvous.timeouts.join / 2));
+  const auto pause = notice.next == Next::restart && place_
+                         ? std::min(back_off_.after_failure(now_ - attempt_began_), longest)
+                         : std::chrono::seconds(0);
+  restart_due_ = now_ + pause;
   if (judged.root_cause) {
     was_blamed_last_time_ = is_blamed_by(*judged.root_cause);
     announce(AttemptFailed{record_.adopt(judged, place_ ? place_->restart_count : 0, now_),
                            notice.next == Next::restart, place_ ? place_->max_restarts : 0,
-                           round_.judged_here});
+                           round_.judged_here, static_cast<int>(pause.count()),
+                           static_cast<int>(longest.count())});
   }
-  round_.left_daemons ? end_leftovers() : check();
+  round_.left_daemons ? end_leftovers() : restart();
 }
 
 // Another machine would cure neither a bug, nor what ranks of other nodes have too.
@@ -370,13 +442,19 @@ bool JobPolicy::is_blamed_by(const Verdict& verdict) const {
 }
 
 void JobPolicy::on(const Tick&) {
+  if (phase_ == Phase::pausing && now_ >= restart_due_) return check();
   if (verdict_due_ && now_ >= *verdict_due_) end_alone();
 }
 
 // With no shared verdict node 0 speaks for the job, and node 1 if it is node 0 that was lost.
 bool JobPolicy::speaks_alone() const {
   if (!place_) return spec_.rendezvous.node_rank.value_or(0) == 0;
-  return place_->node_rank == 0 || (place_->node_rank == 1 && !interruption_);
+  // Launchers that share a machine are lost together.
+  const bool shares_machines = spec_.share && spec_.share->node_count > 1;
+  const bool is_second = shares_machines
+                             ? spec_.share->node_rank == 1 && spec_.share->first_local_rank == 0
+                             : place_->node_rank == 1;
+  return place_->node_rank == 0 || (is_second && !interruption_);
 }
 
 void JobPolicy::end_alone() { end(make_report(*round_.evidence, catalogue_), speaks_alone()); }
@@ -397,7 +475,7 @@ void JobPolicy::end(Report report, bool speaks_for_job) {
   }
   enter(Phase::ended);
   announce(JobEnded{std::move(report), std::move(round_.evidence).value_or(Evidence{}).ranks,
-                    speaks_for_job});
+                    speaks_for_job, round_.has_shared_verdict});
   effects_.emplace_back(Exit{status});
   if (interruption_) effects_.emplace_back(HurryExit{false});
 }
@@ -410,7 +488,7 @@ void JobPolicy::end_leftovers() {
 void JobPolicy::on(const LeftoversEnded&) {
   round_.left_daemons = false;
   if (final_report_) return end(final_report_->report, final_report_->speaks_for_job);
-  if (!interruption_) return check();
+  if (!interruption_) return restart();
   membership_ = Membership::cut_off;
   conclude();
 }

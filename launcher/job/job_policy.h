@@ -3,7 +3,7 @@
 //
 //   preparing -> checking -> preloading -> meeting -> running -> concluding -> judging -> ended
 //                   ^                                                             |
-//                   +-------------------- restart or resize ----------------------+
+//                   +------------- [ pausing ] <--- restart or resize ------------+
 //
 // One node and many take the same path: each node gives its evidence to the rendezvous, one node
 // judges it all, and every node gets that verdict. A node that no verdict will reach, because the
@@ -13,6 +13,10 @@
 // waits a limited time for the shared verdict. `concluding` waits for the scheduler to say why the
 // signal came, and takes no time when there was none. Where this node's ranks succeeded in a round
 // that failed, `sweeping` follows `judging` and ends their daemons.
+//
+// Under --requeue the judge puts the job back in Slurm's queue before it decides, so that happens
+// once, and the verdict can say so. Slurm answers with SIGTERM, which therefore does not cut short
+// the wait of a node whose ranks were warned.
 #pragma once
 
 #include <chrono>
@@ -21,6 +25,8 @@
 #include <variant>
 #include <vector>
 
+#include "launcher/job/back_off.h"
+#include "launcher/job/requeue.h"
 #include "launcher/job/run_record.h"
 #include "launcher/preflight/preflight.h"
 #include "launcher/record/job_event.h"
@@ -73,14 +79,24 @@ class JobPolicy {
   struct SchedulerAnswered {
     Interruption interruption;  // with whatever the scheduler knew
   };
+  /// The scheduler will end the job. It may come many times.
+  struct EndForeseen {
+    std::string cause_id;
+    double seconds_left = 0;
+    bool is_kill = false;  // it has sent its stop signal, and that is the time until SIGKILL
+  };
+  struct Requeued {
+    RequeueResult result;
+  };
   struct Tick {};
   using Event = std::variant<Prepared, Checked, Preloaded, rdzv::Notice, RanksFailed, RanksSilent,
                              StallDescribed, Watched, NetworkTested, RanksEnded, LeftoversEnded,
-                             Interrupted, SchedulerAnswered, Tick>;
+                             Interrupted, SchedulerAnswered, EndForeseen, Requeued, Tick>;
 
   // Each of these three is answered by one event, unless `CancelWork` comes first.
   struct RunChecks {
     int restart_count;
+    std::vector<uint64_t> unclaimed_gpu_bytes;
   };
   struct Preload {};
   struct DescribeStall {
@@ -92,6 +108,9 @@ class JobPolicy {
   struct AskScheduler {
     Interruption interruption;
   };
+
+  /// Answered by `Requeued`.
+  struct Requeue {};
 
   // Calls on `rdzv::Session`.
   struct Join {
@@ -136,6 +155,14 @@ class JobPolicy {
     int signal;
     bool from_terminal;
   };
+  struct WarnRanks {
+    std::string cause_id;
+    Instant::duration time_left;
+  };
+  struct LimitGrace {
+    Instant end;
+    bool use_all;
+  };
   /// Ranks that succeeded kept their daemons, but the round has failed since. Answered by
   /// `LeftoversEnded`.
   struct EndLeftovers {};
@@ -148,10 +175,10 @@ class JobPolicy {
   struct HurryExit {
     bool at_once;
   };
-  using Effect =
-      std::variant<JobEvent, RunChecks, Preload, DescribeStall, CancelWork, AskScheduler, Join,
-                   Refuse, FailRound, SetSilent, TellAllNodes, FinishRound, Decide, StartRanks,
-                   TestNetwork, StopRanks, InterruptRanks, EndLeftovers, Exit, HurryExit>;
+  using Effect = std::variant<JobEvent, RunChecks, Preload, DescribeStall, CancelWork, AskScheduler,
+                              Join, Refuse, FailRound, SetSilent, TellAllNodes, FinishRound, Decide,
+                              StartRanks, TestNetwork, StopRanks, InterruptRanks, WarnRanks,
+                              LimitGrace, Requeue, EndLeftovers, Exit, HurryExit>;
 
   /// The first two must outlive the policy.
   JobPolicy(const JobSpec& spec, const Catalogue& catalogue, RunRecord::Origin origin = {});
@@ -161,7 +188,9 @@ class JobPolicy {
   Report unfinished_report() const { return record_.unfinished(); }
 
   /// When the next `Tick` is due.
-  std::optional<Instant> deadline() const { return verdict_due_; }
+  std::optional<Instant> deadline() const {
+    return phase_ == Phase::pausing ? restart_due_ : verdict_due_;
+  }
 
  private:
   enum class Phase {
@@ -173,6 +202,7 @@ class JobPolicy {
     concluding,
     judging,
     sweeping,
+    pausing,
     ended
   };
   /// This node's part in the job after the present round.
@@ -195,6 +225,8 @@ class JobPolicy {
   void on(const LeftoversEnded& event);
   void on(const Interrupted& event);
   void on(const SchedulerAnswered& event);
+  void on(const EndForeseen& event);
+  void on(const Requeued& event);
   void on(const Tick& event);
 
   void on(const rdzv::Started& notice);
@@ -209,10 +241,12 @@ class JobPolicy {
   void on(const rdzv::Published&) {}
 
   void show_once(const Finding& finding);
+  void restart();
   void check();
   void refuse(const Finding& reason);
   void join();
   void conclude();
+  void limit_wait_for_verdict();
   void end_alone();
   void end(Report report, bool speaks_for_job);
   bool speaks_alone() const;
@@ -235,6 +269,12 @@ class JobPolicy {
   bool awaits_scheduler_ = false;
   std::vector<std::string> shown_;  // what each round would find anew
   std::optional<Instant> verdict_due_;
+  std::optional<Instant> last_moment_;  // for a verdict, before the scheduler's SIGKILL
+  bool grace_is_extended_ = false;
+  Instant attempt_began_;
+  BackOff back_off_;
+  Instant restart_due_;
+  std::vector<uint64_t> unclaimed_gpu_bytes_;  // before the latest attempt
 
   /// What is known of the present attempt.
   struct Round {
@@ -246,6 +286,9 @@ class JobPolicy {
     bool succeeded = false;
     bool left_daemons = false;
     bool judged_here = false;
+    bool is_warned = false;  // by us
+    bool has_shared_verdict = false;
+    std::optional<Report> undecided;  // while the job is being requeued
   } round_;
   std::optional<JobEnded> final_report_;  // while `sweeping` holds it up
 

@@ -34,12 +34,14 @@ Finding release_mismatch(std::string summary, std::string host) {
 
 std::string encode_stop_reason(StopReason reason) {
   if (reason == StopReason::lost_peer) return "lost-peer";
+  if (reason == StopReason::warned) return "warned";
   return reason == StopReason::timed_out ? "timed-out" : "failure";
 }
 
 StopReason stop_reason_of(const rdzv::Stop& stop) {
   if (stop.why == rdzv::Stop::Why::hang) return StopReason::hang;
-  for (const StopReason reason : {StopReason::lost_peer, StopReason::timed_out}) {
+  for (const StopReason reason :
+       {StopReason::lost_peer, StopReason::timed_out, StopReason::warned}) {
     if (stop.payload == encode_stop_reason(reason)) return reason;
   }
   return StopReason::failure;
@@ -82,8 +84,12 @@ bool allows_restart(const Evidence& evidence) {
   const auto is_final = [](const Finding& finding) {
     return finding.severity == Severity::error && finding.id != cause_id::kNodeLost;
   };
+  // The launcher warns only in an allocation that is about to end.
+  const auto rules_it_out = [](const RankOutcome& rank) {
+    return rank.unkillable || (rank.warning && !rank.warning->cause_id.empty());
+  };
   return std::ranges::none_of(evidence.findings, is_final) &&
-         std::ranges::none_of(evidence.ranks, &RankOutcome::unkillable);
+         std::ranges::none_of(evidence.ranks, rules_it_out);
 }
 
 std::string encode_verdict(Report report) {

@@ -16,9 +16,11 @@ struct PreflightResult {
   std::vector<std::string> gpu_bus_ids;  // of the visible GPUs; empty unless all are known
   Versions software;
   preflight::LibraryUse libraries;
+  std::vector<uint64_t> unclaimed_gpu_bytes;
 };
 BOOST_DESCRIBE_STRUCT(PreflightResult, (),
-                      (findings, visible_gpus, traits, gpu_bus_ids, software, libraries))
+                      (findings, visible_gpus, traits, gpu_bus_ids, software, libraries,
+                       unclaimed_gpu_bytes))
 
 /// `say` takes a line about a wait in progress.
 PreflightResult run_preflight(const JobShape& job,

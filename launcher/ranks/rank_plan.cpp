@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "launcher/spec/lightning.h"
 #include "launcher/spec/template.h"
 #include "supervisor/base/strings.h"
 #include "supervisor/capture/reader_link.h"
@@ -33,6 +34,7 @@ void place_rank(Environment& environment, const JobSpec& spec, const rdzv::Assig
   if (environment.contains(capture::kSocketVariable)) {
     environment[capture::kRankVariable] = std::to_string(index);
   }
+  if (spec.ranks_are_slurm_tasks) show_rank_as_slurm_task(environment);
   if (spec.virtual_local_rank) {
     const auto devices = lookup(spec.environment, spec.gpu_list_variable);
     environment["CUDA_VISIBLE_DEVICES"] = environment[spec.gpu_list_variable] =

@@ -1,7 +1,10 @@
 #include "launcher/record/final_report.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
+#include "launcher/record/slurm_report.h"
 #include "supervisor/base/text.h"
 
 namespace ddprun {
@@ -64,6 +67,19 @@ void FinalReport::begin(const JobEnded& ended) {
   }
   unprinted_verdict_ = diverted_ ? "" : report_to_text(report, messages_.colour());
   shows_path_ = report.root_cause && !diverted_;
+  if (shows_path_ && messages_.shares_console() && !ended.speaks_for_job) {
+    // The task that speaks may be out of reach, so one with a verdict of its own leaves a line.
+    const Verdict& cause = *report.root_cause;
+    unprinted_verdict_ =
+        ended.is_shared || report.outcome == Outcome::interrupted
+            ? ""
+            : "ddprun: " +
+                  printable(fmt::format("a task on {} ends [{}]: {}", spec_.rendezvous.host_name,
+                                        cause.id, cause.summary),
+                            kMaxLineBytes) +
+                  "\n";
+    shows_path_ = false;
+  }
   if (diverted_) diverted_(report);
   services_.followers.when_finished([this] {
     logs_followed_ = true;
@@ -117,7 +133,12 @@ void FinalReport::save_files() {
     first_loss_->host = spec_.rendezvous.host_name;
     ended->report.findings.push_back(*first_loss_);
   }
-  auto files = report_files(ended->report, spec_, run_folder_, ended->own_ranks);
+  const bool another_saves = messages_.shares_console() && !ended->speaks_for_job &&
+                             (ended->is_shared || ended->report.outcome == Outcome::interrupted);
+  const bool for_slurm = shows_path_ && saves_beside_slurm_output(spec_);
+  if (for_slurm) save_for_slurm(ended->report);
+  auto files = report_files(ended->report, spec_, another_saves || for_slurm ? "" : run_folder_,
+                            ended->own_ranks);
   if (empties_termination_log_ && !ended->report.root_cause)
     files.push_back(termination_log(spec_, ""));
   for (const ReportFile& file : files) {
@@ -139,6 +160,24 @@ void FinalReport::save_files() {
         done);
     writer.when_slow([this, path = file.path] { messages_.say("waiting to write " + path); });
   }
+}
+
+void FinalReport::save_for_slurm(const Report& report) {
+  os::Worker& writer = writers_.emplace_back(services_.loop);
+  writer.run(
+      hurried_seconds_ ? kHurriedFileDeadline : kFileSystemDeadline,
+      [report, spec = spec_, folder = run_folder_] {
+        return save_beside_slurm_output(report, spec, folder);
+      },
+      [this](const auto& answer) {
+        const auto saved = answer.value_or(Error{"the report: the file system does not answer"});
+        if (saved) saved_reports_.push_back(*saved);
+        if (!saved)
+          closing_lines_ += "ddprun: " + printable("cannot write " + saved.error().message) + "\n";
+        advance();
+      });
+  writer.when_slow(
+      [this] { messages_.say("waiting to write the report beside the job's output"); });
 }
 
 void FinalReport::check_progress() {

@@ -38,6 +38,7 @@ class FinalReport final : public JobListener {
   bool wait_for(ConsoleStream& stream);
   void print_verdict();
   void save_files();
+  void save_for_slurm(const Report& report);
   void check_progress();
   void drop_backlog();
   void skip_to_verdict();

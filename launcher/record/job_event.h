@@ -42,6 +42,8 @@ struct AttemptFailed {
   bool restarts = false;  // or else the job goes on at another size, at no restart's cost
   int max_restarts = 0;
   bool speaks_for_job = false;  // true on one node
+  int pause_seconds = 0;        // before the restart
+  int longest_pause_seconds = 0;
 };
 
 struct SignalReceived {
@@ -70,6 +72,7 @@ struct JobEnded {
   Report report;
   std::vector<RankOutcome> own_ranks;
   bool speaks_for_job = false;  // true on one node, as far as nodes that are cut off can tell
+  bool is_shared = false;       // the node that speaks has this same report
 };
 
 using JobEvent = std::variant<StateChanged, FindingMade, StallEnded, AttemptStarted, AttemptFailed,

@@ -66,6 +66,7 @@ void Messages::show(const StallEnded& event) {
 
 void Messages::show(const AttemptStarted& event) {
   const rdzv::Assignment& place = event.place;
+  node_rank_ = place.node_rank;
   trace(fmt::format("attempt {}: node {} of {}, ranks {}-{} of {}, store at {}:{}",
                     place.restart_count, place.node_rank, place.node_count, place.first_rank,
                     place.first_rank + event.local_ranks - 1, place.world_size, place.master_addr,
@@ -73,11 +74,17 @@ void Messages::show(const AttemptStarted& event) {
 }
 
 void Messages::show(const AttemptFailed& event) {
+  if (shares_console_ && !event.speaks_for_job) return;
   const AttemptSummary& failed = event.attempt;
+  const std::string pause =
+      event.pause_seconds == 0
+          ? ""
+          : fmt::format(", after waiting {} s, as attempts keep failing early (at most {} s)",
+                        event.pause_seconds, event.longest_pause_seconds);
   say(fmt::format("attempt {} failed [{}]: {}; {}", failed.attempt, failed.id, failed.summary,
-                  event.restarts
-                      ? fmt::format("restart {} of {}", failed.attempt + 1, event.max_restarts)
-                      : "going on with the other nodes"));
+                  event.restarts ? fmt::format("restart {} of {}{}", failed.attempt + 1,
+                                               event.max_restarts, pause)
+                                 : "going on with the other nodes"));
 }
 
 void Messages::show(const SignalReceived& event) {
@@ -91,6 +98,7 @@ void Messages::show(const JobEnded& event) {
 
 // Once, however often it is found.
 void Messages::show(const FindingMade& event) {
+  if (shares_console_ && event.is_job_wide && node_rank_ != 0) return;
   const Finding& finding = event.finding;
   const auto level = finding.severity == Severity::note      ? spdlog::level::info
                      : finding.severity == Severity::warning ? spdlog::level::warn

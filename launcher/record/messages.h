@@ -27,6 +27,10 @@ class Messages final : public JobListener {
   /// Something the user should know; shown by default.
   void say(std::string_view text);
 
+  /// For the tasks of a Slurm step, whose output is one stream: what all know, only one says.
+  void share_console() { shares_console_ = true; }
+  bool shares_console() const { return shares_console_; }
+
   bool colour() const { return colour_; }
 
  private:
@@ -42,6 +46,8 @@ class Messages final : public JobListener {
 
   Console& console_;
   bool colour_;
+  bool shares_console_ = false;
+  int node_rank_ = 0;
   std::shared_ptr<spdlog::logger> logger_;
   std::set<std::string> shown_;
 };

@@ -15,8 +15,8 @@
 namespace ddprun {
 
 BOOST_DESCRIBE_STRUCT(JobStatus, (),
-                      (pid, id, command, interpreter, state, attempt, max_restarts, node_rank,
-                       nodes, world_size, running_seconds))
+                      (pid, id, command, interpreter, slurm_job, state, attempt, max_restarts,
+                       node_rank, nodes, world_size, running_seconds))
 
 namespace {
 
@@ -82,6 +82,7 @@ StatusServer::StatusServer(os::EventLoop& loop, const JobSpec& spec,
            .id = spec.rendezvous.run_id,
            .command = spec.entry.target,
            .interpreter = spec.entry.interpreter,
+           .slurm_job = printable(lookup(spec.environment, "SLURM_JOB_ID").value_or("")),
            .max_restarts = spec.rendezvous.max_restarts},
       latest_attempt_(std::move(latest_attempt)),
       retry_(loop),

@@ -17,7 +17,8 @@ struct JobStatus {
   std::string id;
   std::string command;
   std::string interpreter;
-  std::string state;  // "checking", "meeting", "running", "stopping", "waiting" or "ending"
+  std::string slurm_job;  // empty outside Slurm
+  std::string state;      // "checking", "meeting", "running", "stopping", "waiting" or "ending"
   int attempt = 0;
   int max_restarts = 0;
   int node_rank = 0;

@@ -5,12 +5,15 @@
 
 #include <algorithm>
 #include <cctype>
+#include <filesystem>
 
 #include "launcher/preflight/probes/host_probe.h"
 #include "launcher/preflight/probes/numa.h"
+#include "launcher/spec/lightning.h"
 #include "launcher/spec/rank_count.h"
 #include "launcher/spec/slips.h"
 #include "launcher/spec/slurm_gpus.h"
+#include "launcher/spec/slurm_job.h"
 #include "supervisor/base/secrets.h"
 #include "supervisor/base/strings.h"
 #include "supervisor/base/text.h"
@@ -76,6 +79,19 @@ std::optional<UsageError> read_stopping(const CommandLine& line, JobSpec& spec) 
   const auto stuck = lookup(spec.environment, "TORCHELASTIC_UNINTERRUPTIBLE_STATE_TIMEOUT");
   if (const double limit = parse_number(stuck.value_or("")).value_or(0); limit > 0) {
     spec.uninterruptible_timeout = timeout_of(limit);
+  }
+  return std::nullopt;
+}
+
+std::optional<UsageError> read_requeue(const CommandLine& line, JobSpec& spec) {
+  const double seconds = line.number(Flag::requeue).value_or(0);
+  if (seconds < 0) return line.bad_value(Flag::requeue, "give a time, or 0 for off");
+  if (seconds == 0) return std::nullopt;
+  if (slurm_job_name(spec.environment).empty()) {
+    spec.findings.push_back(
+        {cause_id::kNoRequeue, Severity::warning, "--requeue has no effect outside a Slurm job"});
+  } else {
+    spec.requeue = std::min(seconds, kLongestTimeoutSeconds);
   }
   return std::nullopt;
 }
@@ -180,6 +196,27 @@ void share_gpus_with_other_tasks(const SlurmStep& step, JobSpec& spec) {
        .fixes = {"use srun --gpu-bind=none, or --ntasks-per-node=1"}});
 }
 
+void make_room_for_lightning(const RendezvousPlan& plan, JobSpec& spec) {
+  // Under these names Lightning takes a job for an interactive one.
+  const std::string name = lookup(spec.environment, "SLURM_JOB_NAME").value_or("");
+  if ((!plan.followed_step && !spec.requeue) || name == "bash" || name == "interactive") return;
+  std::string path = spec.entry.target;
+  if (spec.entry.kind == JobShape::Entry::module) {
+    std::ranges::replace(path, '.', '/');
+    path += os::is_folder(path) ? "/__main__.py" : ".py";
+  }
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(path, ignored) ||
+      !is_lightning_script(os::read_file(path).value_or("")))
+    return;
+  spec.ranks_are_slurm_tasks = fits_lightnings_tasks(plan);
+  if (spec.ranks_are_slurm_tasks || plan.config.node_rank.value_or(0) != 0) return;
+  spec.findings.push_back(
+      {.id = cause_id::kLightningRequeue,
+       .summary = "in this layout Lightning will not save and requeue on SIGUSR1",
+       .fixes = {"use a fixed number of nodes, with --ntasks-per-node=1 --gres=gpu:N"}});
+}
+
 std::optional<UsageError> read_placement(const CommandLine& line, JobSpec& spec) {
   const auto nproc = line.text(Flag::nproc_per_node);
   auto plan = plan_rendezvous(
@@ -207,6 +244,7 @@ std::optional<UsageError> read_placement(const CommandLine& line, JobSpec& spec)
   spec.one_rank_per_gpu = nproc == "gpu";
   if (const auto torch = spec.entry.torch) fit_to_torch(*plan, torch->major, torch->minor);
   spec.share = plan->share;
+  make_room_for_lightning(*plan, spec);
   spec.findings.insert(spec.findings.end(), plan->findings.begin(), plan->findings.end());
   spec.rendezvous = std::move(plan->config);
   spec.rendezvous.ranks = spec.local_ranks;
@@ -306,9 +344,9 @@ Result<JobSpec, UsageError> read_job_spec(const CommandLine& line, const Environ
                .entry = *entry,
                .output = std::move(*output),
                .findings = entry->findings};
-  for (const Step step :
-       {read_compatibility, read_stopping, read_hang_detection, read_watch, read_checks_and_reports,
-        read_preload, read_placement, read_record, read_devices, read_slips}) {
+  for (const Step step : {read_compatibility, read_stopping, read_requeue, read_hang_detection,
+                          read_watch, read_checks_and_reports, read_preload, read_placement,
+                          read_record, read_devices, read_slips}) {
     if (auto error = step(line, spec)) return *error;
   }
   return spec;

@@ -16,8 +16,8 @@ enum class PreflightMode { on, strict, full, off };
 
 /// Not for the programs that the launcher starts. Scripts log their environment, and a ddprun among
 /// them must not act as this one.
-inline constexpr const char* kLauncherOnlyVariables[] = {"DDPRUN_TOKEN", "DDPRUN_REPORT",
-                                                         "DDPRUN_ON_EVENT", "DDPRUN_METRICS_FILE"};
+inline constexpr const char* kLauncherOnlyVariables[] = {
+    "DDPRUN_TOKEN", "DDPRUN_REPORT", "DDPRUN_ON_EVENT", "DDPRUN_METRICS_FILE", "DDPRUN_REQUEUE"};
 
 /// Everything the command line and the environment say about the job.
 struct WatchSpec {
@@ -38,13 +38,15 @@ struct JobSpec {
   std::vector<std::vector<int>> cpus;  // by local rank; empty without --numa-binding
   rdzv::Config rendezvous;
   std::optional<NodeShare> share;
-  int gpus_of_all_tasks = 0;  // see JobShape
+  int gpus_of_all_tasks = 0;           // see JobShape
+  bool ranks_are_slurm_tasks = false;  // to Lightning
   OutputSpec output;
   std::string preload;
 
   std::string signals_text;
   std::vector<int> stop_signals;
   std::chrono::seconds shutdown_timeout{30};
+  std::optional<double> requeue;  // seconds before the time limit; set only under Slurm
   std::optional<std::chrono::steady_clock::duration> hang_timeout;
   std::optional<ProgressPattern> progress_pattern;
   std::optional<WatchSpec> watch;

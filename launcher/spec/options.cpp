@@ -112,6 +112,8 @@ constexpr Option kOptions[] = {
    "Signals that stop the job, besides TERM, INT, HUP and QUIT", "Stopping"},
   {Flag::shutdown_timeout, "shutdown-timeout", 0, integer, torchrun, "SECONDS",
    "How long ranks get to stop before SIGKILL (default 30)"},
+  {Flag::requeue, "requeue", 0, duration, ours, "TIME",
+   "Warn the ranks this long before Slurm's limit; requeue once they leave"},
 
   {Flag::json, "json", 0, on_off, doctor, "",
    "Print the findings as JSON", "For ddprun doctor"},

@@ -54,6 +54,7 @@ enum class Flag {
   stop_on_repeat,
   signals_to_handle,
   shutdown_timeout,
+  requeue,
   json,
   nccl,
   monitor_interval,

@@ -98,6 +98,7 @@ std::optional<Error> follow_slurm(const SlurmStep& step, const RendezvousFlags& 
   config.node_rank = flags.node_rank.value_or(step.task_index());
   config.is_host = config.node_rank == 0;
   config.step_only = true;
+  plan.followed_step = step;
   if (!flags.id) config.run_id = step.name;
   for (const uint16_t port : step.ports) config.endpoints.push_back({step.nodes.front(), port});
   if (flags.master_port)

@@ -41,6 +41,7 @@ struct RendezvousPlan {
   rdzv::Config config;
   std::optional<int> default_ranks;  // what the scheduler implies when --nproc is not given
   std::optional<NodeShare> share;
+  std::optional<SlurmStep> followed_step;  // set if it, and no flag, says who meets where
   std::optional<SlurmStep> gpu_step;  // set if its tasks must divide this node's GPUs among them
   std::vector<Finding> findings;      // an error refuses the job
   bool implied_standalone = false;    // one node and no port were given

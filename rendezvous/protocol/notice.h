@@ -93,7 +93,7 @@ struct StoreStalled {
 };
 
 /// What the nodes of a running round compare. Each subject is an exchange of its own.
-enum class Subject : uint8_t { nodes, paths, pairs, accounts, ranks };
+enum class Subject : uint8_t { nodes, paths, pairs, accounts, ranks, scheduler };
 
 /// On the coordinator only: every node whose ranks still run has shared something new.
 struct Gathered {

@@ -11,7 +11,7 @@ namespace {
 constexpr int kDeepestNesting = 8;  // notes hold notes
 
 constexpr auto last_value(Topic) { return kLastTopic; }
-constexpr auto last_value(Subject) { return Subject::ranks; }
+constexpr auto last_value(Subject) { return Subject::scheduler; }
 constexpr auto last_value(Backend) { return Backend::etcd; }
 constexpr auto last_value(Stop::Why) { return Stop::Why::resize; }
 constexpr auto last_value(Decided::Next) { return Decided::Next::end; }

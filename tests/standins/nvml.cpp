@@ -94,6 +94,8 @@ int nvmlDeviceGetPciInfo_v3(Device* device, nvml::PciInfo* info) {
 int nvmlDeviceGetMemoryInfo(Device* device, nvml::Memory* memory) {
   memory->total = uint64_t{80} << 30;
   memory->used = uint64_t(number("USED_MIB", device->gpu, 500)) << 20;
+  // All of it is in use for as long as the file STANDIN_HELD_WHILE exists.
+  if (::access(setting("HELD_WHILE", device->gpu, ""), F_OK) == 0) memory->used = memory->total;
   memory->free = memory->total - memory->used;
   return status_of(__func__, device->gpu);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -26,8 +27,9 @@ struct JobShape {
   std::string log_dir;             // as given with --log-dir
   bool logs_needed = false;        // a stream is redirected or tee'd
   bool nccl_self_test = false;
-  bool strict = false;      // a warning refuses the job
-  int restart_count = 0;    // attempts before this one
+  bool strict = false;                        // a warning refuses the job
+  int restart_count = 0;                      // attempts before this one
+  std::vector<uint64_t> unclaimed_gpu_bytes;  // as the checks before the last of them found
   bool for_doctor = false;  // the user asked to be told about the machine, whatever the job
 };
 

@@ -108,6 +108,14 @@ std::optional<Diagnosis> strongest_sign_in_log(const Analysis& analysis) {
   return blame(analysis, silent ? *silent : *root);
 }
 
+std::optional<Diagnosis> answered_a_warning(const Analysis& analysis) {
+  if (analysis.evidence.silent_for) return std::nullopt;
+  const NodeEvidence* node = interrupted_node(analysis);
+  const Finding* finding = ending_finding(analysis);
+  if (finding && (!node || finding->id != cause_id::kNodeLost)) return std::nullopt;
+  return diagnose_warning(analysis, node);
+}
+
 std::optional<Diagnosis> stopped_before_any_failure(const Analysis& analysis) {
   using namespace cause_id;
   const NodeEvidence* node = interrupted_node(analysis);
@@ -125,12 +133,14 @@ std::optional<Diagnosis> stopped_before_any_failure(const Analysis& analysis) {
                                    : by_keyboard         ? kInterrupted
                                                          : kKilledExternally);
   }
-  return Diagnosis{.cause = cause,
-                   .confidence = in_doubt ? Confidence::likely : Confidence::confirmed,
-                   .host = node->host,
-                   .exit_code = exit_status_of({.signal = stop.signal}),
-                   .interrupted = true,
-                   .grounds = Stopped{node}};
+  Diagnosis diagnosis{.cause = cause,
+                      .confidence = in_doubt ? Confidence::likely : Confidence::confirmed,
+                      .host = node->host,
+                      .exit_code = exit_status_of({.signal = stop.signal}),
+                      .interrupted = true,
+                      .grounds = Stopped{node}};
+  add_farewell(analysis, diagnosis);
+  return diagnosis;
 }
 
 /// A rank's own clear failure outranks only the loss of a node, which it may have brought on.
@@ -186,11 +196,9 @@ std::optional<Diagnosis> unfinished_ranks(const Analysis& analysis) {
   return diagnosis;
 }
 
-constexpr std::array kLiveRules = {stopped_before_any_failure,
-                                   ended_by_the_launcher,
-                                   first_culprit,
-                                   no_progress,
-                                   only_victims,
+constexpr std::array kLiveRules = {answered_a_warning,    stopped_before_any_failure,
+                                   ended_by_the_launcher, first_culprit,
+                                   no_progress,           only_victims,
                                    unfinished_ranks};
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "supervisor/diagnosis/blame/farewell.h"
 #include "supervisor/diagnosis/blame/rank_failure.h"
 #include "supervisor/diagnosis/blame/stacks.h"
 #include "supervisor/diagnosis/collectives/standoff.h"
@@ -54,7 +55,8 @@ struct Stall {
 };
 
 struct Stopped {
-  const NodeEvidence* node = nullptr;  // whose launcher got the signal
+  const NodeEvidence* node = nullptr;  // whose launcher got the signal; null after a mere warning
+  std::optional<Farewell> farewell;
 };
 
 struct Unfinished {

@@ -145,6 +145,19 @@ CauseGroup check_causes() {
                       "may ignore in silence.",
        .fixes = {{"use the corrected command that the finding gives"}}},
 
+      {.id = kNoRequeue,
+       .explanation =
+           "--requeue was given, but cannot work as asked: this is no Slurm batch job, Slurm "
+           "forbids it, scontrol does not answer, or TIME is as long as the whole limit.",
+       .fixes =
+           {{"submit the job with `sbatch --requeue --time=LIMIT`, where scontrol is on PATH"}}},
+
+      {.id = kLightningRequeue,
+       .explanation =
+           "Lightning saves and requeues on SIGUSR1 only if it takes its ranks for Slurm's "
+           "tasks, and this layout of the step cannot be shown to it that way.",
+       .fixes = {{"give every node as many ranks, and let each task see all of the node's GPUs"}}},
+
       {.id = kSlurmNoSrun,
        .explanation =
            "ddprun was started once in a batch script, though the job has several nodes.",

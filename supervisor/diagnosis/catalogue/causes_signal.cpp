@@ -5,6 +5,22 @@ namespace ddprun {
 CauseGroup signal_causes() {
   using enum ClueKind;
   using namespace cause_id;
+  // How the ranks took a warning or a stop; blame/farewell.cpp chooses.
+  const std::vector<Detail> farewells = {
+      {.name = "saved", .fixes = {{"to go on, start the job again from its checkpoint"}}},
+      {.name = "requeued"},
+      {.name = "no-handler",
+       .fixes = {{"in every rank, handle the signal: set a flag, and after the step save and exit"},
+                 {"with Hugging Face's Trainer, set enable_jit_checkpoint=True and use --requeue; "
+                  "with Lightning, import it in the script that ddprun starts",
+                  Platform::slurm}}},
+      {.name = "save-cut-short",
+       .fixes =
+           {{"check the last checkpoint before resuming from it"},
+            {"if the time was ample, the rank was stuck, or its handler does not make it exit"}}},
+      {.name = "save-failed",
+       .fixes = {{"read that rank's output; a rank that has saved should exit with 0, or with any "
+                  "status but 1"}}}};
   std::vector<Cause> causes = {
       {.id = kSegfault,
        .headline = "crashed with a segmentation fault",
@@ -120,6 +136,20 @@ CauseGroup signal_causes() {
              Platform::slurm},
             {"on Kubernetes, `kubectl describe pod` shows an eviction or deletion",
              Platform::kubernetes}},
+       .details = farewells,
+       .is_a_stop = true},
+
+      {.id = kWarningSignal,
+       .headline = "ended on a warning signal",
+       .explanation = "The launcher passed on SIGUSR1 or SIGUSR2, as schedulers send before they "
+                      "end a job, and "
+                      "ranks left in answer or died of it. They are not restarted, and their "
+                      "status is the job's.",
+       .alternative =
+           "the ranks left long after the signal, so they may have carried on and then failed",
+       .fixes = {{"handle the signal in every rank, and resume from the checkpoint that it saves"}},
+       .details = farewells,
+       .whole_job = true,
        .is_a_stop = true},
 
       {.id = kSchedulerTimeLimit,
@@ -134,8 +164,10 @@ CauseGroup signal_causes() {
                     {"TERM_RUNLIMIT", scheduler},
                     {"this job is timed-out", scheduler}},
        .printed_by = {"slurmstepd", "JOB ", "STEP ", "PBS: ", "submitit", "LSF"},
-       .fixes = {{"ask for more with --time, or have Slurm warn the ranks with --signal=USR1@120, "
-                  "then save and resume"}},
+       .fixes =
+           {{"ask for more with --time, or save on a warning and resume: `ddprun --requeue 10m` "
+             "warns the ranks and requeues the job"}},
+       .details = farewells,
        .leads_to = {kKilledExternally, kUnexplainedSigkill, kTerminalHangup},
        .whole_job = true,
        .is_a_stop = true},
@@ -151,6 +183,7 @@ CauseGroup signal_causes() {
        .printed_by = {"slurmstepd", "JOB ", "STEP ", "PBS: ", "submitit", "LSF"},
        .fixes = {{"save a checkpoint on the warning signal and resume from it, or use a partition "
                   "that is not preempted"}},
+       .details = farewells,
        .leads_to = {kKilledExternally, kUnexplainedSigkill, kTerminalHangup},
        .whole_job = true,
        .is_a_stop = true}};

@@ -72,6 +72,17 @@ struct ProcessSnapshot {
   std::vector<PythonFrame> stack;  // main thread, innermost first; empty without py-spy
 };
 
+/// A signal that asked a rank to save. Times are seconds since the attempt started.
+struct Warning {
+  int signal = 0;  // 0 if none was sent, for want of a handler
+  bool handled = false;
+  double at = 0;
+  double until = 0;          // a later end is no answer to it
+  bool requeues = false;     // --requeue expects the rank to leave
+  std::string cause_id;      // of the end that the launcher foresaw; empty for another's signal
+  bool is_the_stop = false;  // it came with the signal that stopped the launcher
+};
+
 struct OutputClues;  // opaque here
 
 struct RankOutcome {
@@ -103,6 +114,9 @@ struct RankOutcome {
   std::optional<CollectiveRecord> collectives;  // unset if it had no reader, or none was asked
   std::vector<ChangedVariable> changed_variables;
 
+  std::optional<Warning> warning;  // the latest
+  bool handles_sigterm = false;    // as seen when the launcher got one
+
   /// In place of the tails, for a saved log, which may be too long to keep.
   std::shared_ptr<const OutputClues> output;
 };
@@ -121,6 +135,7 @@ struct Interruption {
   /// "scheduler-time-limit" or "scheduler-preempted" where the scheduler showed it, else empty.
   std::string cause_id;
   std::vector<std::string> evidence;
+  bool requeued = false;  // the scheduler has put the job back in its queue
 };
 
 struct NodeEvidence {

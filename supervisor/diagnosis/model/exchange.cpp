@@ -17,12 +17,15 @@ BOOST_DESCRIBE_STRUCT(CrashRecord, (),
                        location, backtrace, shm))
 BOOST_DESCRIBE_STRUCT(PythonFrame, (), (function, file, line))
 BOOST_DESCRIBE_STRUCT(ProcessSnapshot, (), (pid, name, state, system_call, waits_on, stack))
+BOOST_DESCRIBE_STRUCT(Warning, (), (signal, handled, at, until, requeues, cause_id, is_the_stop))
 BOOST_DESCRIBE_STRUCT(RankOutcome, (),
-                      (rank, local_rank, host, pid, exit_code, signal, core_dumped, ended_at,
-                       unkillable, oom_kill_age, stopped_by_launcher, snapshots, stdout_tail,
-                       stderr_tail, error_file, crashes, collectives, changed_variables))
+                      (rank, local_rank, host, pid, warning, handles_sigterm, exit_code, signal,
+                       core_dumped, ended_at, unkillable, oom_kill_age, stopped_by_launcher,
+                       snapshots, stdout_tail, stderr_tail, error_file, crashes, collectives,
+                       changed_variables))
 BOOST_DESCRIBE_STRUCT(Volume, (), (path, space, free_inodes))
-BOOST_DESCRIBE_STRUCT(Interruption, (), (signal, from_terminal, sender, cause_id, evidence))
+BOOST_DESCRIBE_STRUCT(Interruption, (),
+                      (signal, from_terminal, sender, cause_id, evidence, requeued))
 BOOST_DESCRIBE_STRUCT(NodeEvidence, (),
                       (host, platform, cgroup_oom_kills, machine_oom_kills, memory_limit_bytes,
                        memory_peak_bytes, shm_at_peak, descriptor_limit, volumes, kernel_log,

@@ -60,7 +60,8 @@ class Page {
 
 bool shows_no_trouble(const Evidence& evidence) {
   return !evidence.silent_for && std::ranges::all_of(evidence.ranks, [](const RankOutcome& rank) {
-    return rank.exit_code == 0 && !rank.stopped_by_launcher;
+    return rank.exit_code == 0 && !rank.stopped_by_launcher &&
+           !(rank.warning && rank.warning->requeues);
   }) && std::ranges::none_of(evidence.nodes, [](const NodeEvidence& node) {
     return node.interruption.has_value();
   }) && std::ranges::none_of(evidence.findings, [](const Finding& finding) {

@@ -7,6 +7,7 @@
 
 #include "supervisor/base/text.h"
 #include "supervisor/diagnosis/model/exit_status.h"
+#include "supervisor/diagnosis/report/farewell_wording.h"
 #include "supervisor/diagnosis/report/report.h"
 #include "supervisor/diagnosis/report/standoff_wording.h"
 #include "supervisor/diagnosis/scan/scan.h"
@@ -93,6 +94,11 @@ class Writer {
   }
 
   void add(const Stopped& stopped) {
+    if (stopped.node) add_stop_signal(stopped);
+    if (stopped.farewell) word_farewell(*stopped.farewell, diagnosis_, verdict_);
+  }
+
+  void add_stop_signal(const Stopped& stopped) {
     const Interruption& stop = *stopped.node->interruption;
     const std::string signal = signal_name(stop.signal);
     if (diagnosis_.cause->id == stop.cause_id) {

@@ -12,6 +12,7 @@ CONFIGURATION = """
 PreemptType=preempt/partition_prio
 PreemptMode=CANCEL
 PartitionName=urgent Nodes=ALL PriorityTier=10
+PartitionName=graceful Nodes=ALL GraceTime=60
 """
 FIELDS = "SLURMD_NODENAME RANK WORLD_SIZE LOCAL_RANK LOCAL_WORLD_SIZE GROUP_RANK"
 SHOW_PLACE = ("--no-python", "sh", "-c", "echo " + " ".join(f"${name}" for name in FIELDS.split()))
@@ -136,8 +137,36 @@ def test_the_example_script_trains_and_a_failure_has_one_verdict(login):
     login.box.write("crash3", "")
     job.wait_for("Exited with exit code 1", count=2)
     verdicts = re.findall(r"error\[.*", job.output)
-    assert len(verdicts) == 2 and verdicts[0] == verdicts[1]
-    assert "rank 3 on n10" in verdicts[0]
+    assert len(verdicts) == 1 and "rank 3 on n10" in verdicts[0]
+
+
+def test_a_step_has_one_verdict_and_one_report_beside_its_output(login):
+    login.box.write("my logs/job.out", "")
+    fails = "ddprun --max-restarts 1 --no-python sh -c '[ $RANK != 3 ] || exit 7'"
+    script = f"unset DDPRUN_REPORT; srun {fails}; srun ddprun absent.py"
+    batch = login.start("sbatch", "--wait", "-N2", "--ntasks-per-node=2", "-o", "my logs/job.out", "--wrap", script)
+    assert batch.code == 1
+    output = (login.box.folder / "my logs/job.out").read_text()
+    assert re.findall(r"error\[(.*?)]", output) == ["nonzero-exit", "script-not-found"]
+    assert output.count("restart 1 of 1") == 1
+    reports = sorted(login.box.folder.rglob("ddprun-report*.json"))
+    assert [str(path) for path in reports] == re.findall("report: (.*)", output)
+    assert [path.parent.name for path in reports] == ["my logs"] * 2
+
+
+def test_status_shows_the_slurm_job(login):
+    job = login.submit("-N1", "--wrap", "ddprun --no-python ddprun status")
+    job.wait_for(f"; Slurm job {job.id}\n")
+
+
+def test_lightning_is_shown_each_rank_as_a_task_or_told_why_not(login):
+    names = "$SLURM_PROCID $SLURM_NTASKS $SLURM_LOCALID $SLURM_NTASKS_PER_NODE $SLURM_NODEID -${TORCHELASTIC_RUN_ID}"
+    show = f"os.system('echo {names}')".replace("RUN_ID", "RUN' '_ID")  # the script must not name it
+    login.box.write("main.py", f"import os\nif False:\n    from lightning import Trainer\n{show}\n")
+    output = login.call("srun", "-N2", "--gres=gpu:2", "ddprun", "main.py")
+    assert sorted(output.splitlines()) == ["0 4 0 2 0 -", "1 4 1 2 0 -", "2 4 0 2 1 -", "3 4 1 2 1 -"]
+    uneven = login.start("srun", "-N2", "-n3", "ddprun", "main.py")
+    assert uneven.code == 0 and uneven.stderr.count("warning[lightning-requeue]") == 1
 
 
 def test_two_jobs_on_the_same_nodes_get_different_ports_and_usr1_only_reaches_the_ranks(login):
@@ -151,6 +180,7 @@ def test_two_jobs_on_the_same_nodes_get_different_ports_and_usr1_only_reaches_th
     login.box.write("stop", "")
     for job in jobs:
         job.wait_for("status 0")
+    assert jobs[0].output.count("saved") == 2
 
 
 def test_a_batch_script_without_srun_is_told_so(login):
@@ -231,11 +261,11 @@ def test_a_node_rank_expanded_by_the_batch_shell_is_named(login):
     ],
     ids=["cancel", "time-limit", "preemption", "requeue"],
 )
-def test_every_node_says_why_slurm_ended_the_job(login, ending, words):
+def test_the_verdict_says_why_slurm_ended_the_job(login, ending, words):
     job = login.submit("-w", "n2,n10", "--wrap", "srun ddprun main.py")
     job.wait_for("up ", count=2)
     login.call(*ending.replace("JOB", job.id).split())
-    job.wait_for(words, count=2)
+    job.wait_for(words)
     if words == "scancel":
         assert "error[scheduler-" not in job.output
 

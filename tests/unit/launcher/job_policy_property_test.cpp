@@ -15,6 +15,7 @@ class JobWorld {
   explicit JobWorld(unsigned seed) : random_(seed), spec_(spec_for(1 + pick(2))) {
     if (pick(2) == 0) spec_.preload = "torch";
     if (pick(4) == 0) spec_.preflight = PreflightMode::off;
+    if (pick(2) == 0) spec_.requeue = 60;
     work_ = P::Prepared{};
   }
 
@@ -24,8 +25,9 @@ class JobWorld {
       if (pick(12) == 0 && signals_ < 3) send_signal();
       if (pick(40) == 0 && joined_ && !std::exchange(cut_off_, true)) notice_ = rdzv::Failed{};
       if (pick(6) == 0 && ranks_) feed(P::RanksFailed{StopReason::failure});
+      if (pick(8) == 0) feed(P::EndForeseen{"scheduler-time-limit", 30, pick(3) == 0});
       std::vector<std::optional<P::Event>*> due;
-      for (auto* source : {&work_, &scheduler_, &notice_, &ranks_}) {
+      for (auto* source : {&work_, &scheduler_, &requeue_, &notice_, &ranks_}) {
         if (*source) due.push_back(source);
       }
       if (policy_.deadline() && (due.empty() || pick(8) == 0)) {
@@ -90,6 +92,17 @@ class JobWorld {
   void apply(const P::AskScheduler& effect) {
     scheduler_ = P::SchedulerAnswered{effect.interruption};
   }
+  void apply(const P::WarnRanks& effect) {
+    P::RanksEnded left = ranks_ended(99);
+    left.evidence.ranks[0].warning = {SIGUSR1, true, 0, 600, true, effect.cause_id};
+    EXPECT_TRUE(ranks_) << log;
+    ranks_ = left;
+    was_warned_ = true;
+  }
+  void apply(const P::Requeue&) {
+    EXPECT_EQ(++requeues_, 1) << log;
+    requeue_ = P::Requeued{{pick(2) == 0}};
+  }
   void apply(const P::Join&) {
     joined_ = true;
     notify(rdzv::Started{{.restart_count = restarts_, .node_count = spec_.rendezvous.max_nodes}});
@@ -98,11 +111,12 @@ class JobWorld {
   void apply(const P::StartRanks&) {
     EXPECT_FALSE(ranks_) << log;
     EXPECT_EQ(signals_, 0) << log;
+    EXPECT_FALSE(was_warned_) << log;
     ranks_ = ranks_ended(pick(2));
   }
   void apply(const P::InterruptRanks& effect) {
     EXPECT_TRUE(ranks_) << log;
-    if (pick(4) > 0 && std::holds_alternative<P::RanksEnded>(*ranks_))
+    if (pick(4) > 0 && !was_warned_ && std::holds_alternative<P::RanksEnded>(*ranks_))
       ranks_ = ranks_stopped(effect.signal);
   }
   void apply(const P::EndLeftovers&) {
@@ -135,12 +149,15 @@ class JobWorld {
   P::Instant now_;
   std::optional<P::Event> work_;
   std::optional<P::Event> scheduler_;
+  std::optional<P::Event> requeue_;
   std::optional<P::Event> notice_;
   std::optional<P::Event> ranks_;  // how the running ranks, or their daemons, will end
   JobState state_ = JobState::checking;
   int signals_ = 0;
   int restarts_ = 0;
   int status_ = 0;
+  int requeues_ = 0;
+  bool was_warned_ = false;
   bool joined_ = false;
   bool cut_off_ = false;
   bool succeeded_ = false;

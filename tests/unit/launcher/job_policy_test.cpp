@@ -76,6 +76,48 @@ TEST_F(JobTranscript, AFailureIsCheckedAgainAndRestarted) {
   EXPECT_EQ(decided(Next::end), "verdict:nonzero-exit exit:3");
 }
 
+TEST_F(JobTranscript, OnlyAttemptsThatKeepDyingYoungWait) {
+  const auto fail = [&](int attempt) {
+    feed(P::Checked{PreflightResult{}});
+    start(attempt);
+    if (attempt == 2) wait(1h);
+    feed(ranks_ended(3));
+    judge();
+    return decided(Next::restart);
+  };
+  feed(P::Prepared{});
+  EXPECT_EQ(fail(0), "attempt-0-failed:nonzero-exit check:1");
+  EXPECT_EQ(fail(1), "attempt-1-failed:nonzero-exit");
+  EXPECT_EQ(wait(1s), "check:2");
+  EXPECT_EQ(fail(2), "attempt-2-failed:nonzero-exit check:3");
+}
+
+TEST_F(JobTranscript, TheJudgeRequeuesAndSlurmsSignalDoesNotCostTheVerdict) {
+  spec.requeue = 60;
+  run_ranks();
+  EXPECT_EQ(feed(P::EndForeseen{"scheduler-time-limit", 60}), "remark warn");
+  EXPECT_EQ(feed(P::EndForeseen{"scheduler-time-limit", 30}), "");
+  P::RanksEnded left = ranks_ended(99);
+  left.evidence.ranks[0].warning = {SIGUSR1, true, 0, 600, true, "scheduler-time-limit"};
+  feed(left);
+  EXPECT_EQ(judge(), "requeue");
+  EXPECT_EQ(signal(SIGTERM), "ask-scheduler");
+  EXPECT_EQ(answer(SIGTERM, "scheduler-preempted"), "");
+  EXPECT_EQ(feed(P::Requeued{{true, "done"}}), "decide:final");
+  EXPECT_EQ(decided(Next::end), "verdict:scheduler-time-limit exit:99 hurry");
+  EXPECT_EQ(report.root_cause->detail, "requeued");
+}
+
+TEST_F(JobTranscript, AVerdictComesBeforeSlurmsSigkillThoughOtherNodesHang) {
+  spec = spec_for(2);
+  run_ranks();
+  signal(SIGTERM);
+  EXPECT_EQ(feed(P::EndForeseen{"scheduler-time-limit", 10, true}), "limit-grace");
+  answer(SIGTERM, "scheduler-time-limit");
+  feed(ranks_stopped(SIGTERM));
+  EXPECT_EQ(wait(9s), "verdict:scheduler-time-limit exit:143 hurry");
+}
+
 TEST_F(JobTranscript, TheSameFailureEndsTheJobWhenAskedTo) {
   spec.stop_on_repeat = 2;
   run_ranks();

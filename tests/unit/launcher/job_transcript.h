@@ -78,6 +78,11 @@ struct Words {
   S operator()(const P::InterruptRanks& effect) const {
     return fmt::format("signal:{}", effect.signal);
   }
+  S operator()(const P::WarnRanks&) const { return "warn"; }
+  S operator()(const P::LimitGrace& effect) const {
+    return effect.use_all ? "extend-grace" : "limit-grace";
+  }
+  S operator()(const P::Requeue&) const { return "requeue"; }
   S operator()(const P::EndLeftovers&) const { return "end-leftovers"; }
   S operator()(const P::Exit& effect) const { return fmt::format("exit:{}", effect.status); }
   S operator()(const P::HurryExit& effect) const { return effect.at_once ? "hurry:now" : "hurry"; }

@@ -67,6 +67,35 @@ TEST(StopPolicy, CulpritStopsTheOthersAtOnce) {
   EXPECT_FALSE(run.policy.deadline());
 }
 
+TEST(StopPolicy, AfterAWarningTheOthersGetTheirTimeToSave) {
+  PolicyRun run(3);
+  run.send(Policy::Warned{600s});
+  EXPECT_EQ(run.send(Policy::RankEnded{.failed = true, .answers_warning = true}), "tell");
+  EXPECT_EQ(run.send(kLostPeer), "");
+  EXPECT_EQ(run.wait(599s), "say");
+  EXPECT_FALSE(run.policy.inspecting());
+}
+
+TEST(StopPolicy, AnotherNodeMayAnswerAWarningBeforeItComesHere) {
+  PolicyRun run(2);
+  run.send(Policy::StopRequested{StopReason::warned});
+  run.send(Policy::Warned{600s});
+  EXPECT_EQ(run.wait(599s), "say");
+  EXPECT_EQ(run.wait(1s), "claim inspect");
+}
+
+TEST(StopPolicy, TheGraceFitsTheSchedulersTime) {
+  for (const auto& [limit, use_all, kill_after] :
+       {std::tuple(7s, false, 7s), std::tuple(90s, false, 30s), std::tuple(90s, true, 90s)}) {
+    PolicyRun run(1);
+    run.send(Policy::Interrupted{SIGTERM});
+    run.send(Policy::Inspected{});
+    run.send(Policy::GraceLimited{run.now + limit, use_all});
+    EXPECT_EQ(run.wait(kill_after - 1s), "say");
+    EXPECT_EQ(run.wait(1s), "signal9");
+  }
+}
+
 TEST(StopPolicy, VictimsWaitForTheCulprit) {
   PolicyRun run(4);
   EXPECT_EQ(run.send(kLostPeer), "tell");
