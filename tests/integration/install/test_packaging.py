@@ -139,7 +139,7 @@ def test_without_a_compiler_the_wheel_installs_and_serves_accelerate_launch(box)
 
     fault = "    if (accelerator.process_index, len(losses)) == (1, 3): import ctypes; ctypes.string_at(0)\n    loss = "
     run = launch(script.replace("    loss = ", fault), "1")
-    assert run.code == 139 and "error[segfault]: rank 1 " in run.stderr and "train.py:13" in run.said
+    assert run.code == 139 and "error[segfault]: rank 1 " in run.stderr and "train.py:14" in run.said
     assert run.stderr.splitlines()[-1].startswith("report: ")
 
 
