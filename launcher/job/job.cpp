@@ -305,8 +305,7 @@ void Job::apply(const JobPolicy::Decide& effect) {
 void Job::apply(const JobPolicy::StartRanks& effect) {
   Environment common = rank_environment_;
   const std::string reader_socket = workspace_.reader ? "ddprun-reader-" + os::random_name(16) : "";
-  if (workspace_.reader)
-    common[capture::kReaderVariable] = reader_socket + " " + workspace_.reader->path;
+  if (workspace_.reader) enable_reader(common, *workspace_.reader, reader_socket);
   const auto plan = [spec = spec_, common = std::move(common), place = effect.place,
                      folder = workspace_.run_folder] {
     return plan_ranks(*spec, common, place,

@@ -153,8 +153,8 @@ std::optional<Finding> find_own_store_port(const Evidence& evidence,
         .summary =
             fmt::format("the ranks looked for the store on port {}, but it is served on port {}",
                         match.str(1), place.master_port),
-        .fixes = {"remove the line of the script that sets MASTER_PORT or a tcp:// address",
-                  fmt::format("or start the job with --master-port {}, and without --standalone",
+        .fixes = {fmt::format("remove the line of the script that sets MASTER_PORT or a tcp:// "
+                              "address, or give --master-port {} and no --standalone",
                               match.str(1))}};
   }
   return std::nullopt;

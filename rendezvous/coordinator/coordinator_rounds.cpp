@@ -155,6 +155,13 @@ void Coordinator::start_round(const msg::StoreOpened& store) {
   stall_relayed_ = restart_charged_ = false;
   recent_losses_.clear();
   facts_.clear();
+  for (const Slot& slot : slots_) {
+    const Command& command = nodes_.at(slot.node).hello.command;
+    const Command& first = nodes_.at(slots_.front().node).hello.command;
+    const bool is_new = !commands_.has_run(command) || !commands_.has_run(first);
+    if (under_way_ && is_new && commands_differ(command, first))
+      other_commands_.push_back(slot.host);
+  }
   for (const Slot& slot : slots_) commands_.add_run(nodes_.at(slot.node).hello.command);
   if (!under_way_) set_under_way();
   ranks_stuck_ = stranded_ = false;

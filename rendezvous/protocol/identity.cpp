@@ -6,20 +6,19 @@ namespace ddprun::rdzv {
 
 std::vector<size_t> JobCommands::set_first_round(const std::vector<const Command*>& commands,
                                                  bool own_id) {
-  const auto differ = [](const Command* a, const Command* b) {
-    return a->line.exact != b->line.exact && a->line.on_any_host != b->line.on_any_host;
-  };
   *this = {};
   std::vector<size_t> different;
   std::map<uint64_t, const Command*> first_of_program;
   for (size_t i = 0; i < commands.size(); ++i) {
     const Command* command = commands[i];
     marks.insert({command->mark.exact, command->mark.on_any_host});
-    if (differ(command, commands.front())) different.push_back(i);
+    if (commands_differ(*command, *commands.front())) different.push_back(i);
     // Where each node has arguments of its own, so will a latecomer.
     const Command* peer = first_of_program.try_emplace(command->program, command).first->second;
-    if (own_id && differ(command, peer)) marks.insert(command->program);
+    if (own_id && commands_differ(*command, *peer)) marks.insert(command->program);
   }
+  // One node cannot show whether the job's nodes share their arguments, so the id decides.
+  if (own_id && commands.size() == 1) marks.insert(commands.front()->program);
   return different;
 }
 

@@ -13,6 +13,10 @@ namespace ddprun::rdzv {
 /// "none" is the default id, which unrelated jobs share.
 inline bool has_own_id(const Config& config) { return config.run_id != "none"; }
 
+inline bool commands_differ(const Command& a, const Command& b) {
+  return a.line.exact != b.line.exact && a.line.on_any_host != b.line.on_any_host;
+}
+
 /// The commands of a job's nodes.
 struct JobCommands {
   std::set<uint64_t> marks;  // of the first round's nodes

@@ -5,8 +5,13 @@
 
 namespace ddprun::capture {
 
-/// The name of the launcher's abstract stream socket, a blank, and the reader's path.
+/// The name of the launcher's abstract stream socket, a blank, and the last part of the reader's
+/// path. It lies beside the capture library. A whole path could be carried to another machine,
+/// where anyone might create it.
 inline constexpr char kReaderVariable[] = "DDPRUN_READER";
+
+/// What the names of both files start with, unless they are descriptors under /proc.
+inline constexpr char kModulePrefix[] = "libddprun-";
 
 /// "NAME=VALUE", for a torch that keeps no record unless told to. The reader sets that variable,
 /// as only it can see whether the script has set a size of its own.

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include <cerrno>
+#include <climits>
 #include <cstdlib>
 #include <cstring>
 
@@ -41,14 +42,30 @@ bool is_called_by_torch(const void* caller) {
   return call_sites[slot].is_torch;
 }
 
+/// The capture library's path, with `name` in place of its own.
+bool find_reader(const char* name, char (&path)[PATH_MAX]) {
+  const char* own = own_path();
+  if (own == nullptr || strchr(name, '/') != nullptr || strlen(own) + strlen(name) >= sizeof path)
+    return false;
+  stpcpy(path, own);
+  char* end = strrchr(path, '/');
+  if (end == nullptr) return false;
+  constexpr size_t kPrefixLength = sizeof kModulePrefix - 1;
+  if (strncmp(++end, kModulePrefix, kPrefixLength) == 0) end += kPrefixLength;
+  stpcpy(end, name);
+  return true;
+}
+
 const ReaderHooks* load_reader() {
   const char* setting = getenv(kReaderVariable);
   const char* blank = setting != nullptr ? strchr(setting, ' ') : nullptr;
   if (blank == nullptr || &dlopen == nullptr || &dlsym == nullptr || &dlerror == nullptr) {
     return nullptr;
   }
+  static char path[PATH_MAX];
+  if (!find_reader(blank + 1, path)) return nullptr;
   using Start = const ReaderHooks*(const char*, const char*);
-  void* module = dlopen(blank + 1, RTLD_NOW | RTLD_LOCAL);
+  void* module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   auto* start = module != nullptr ? reinterpret_cast<Start*>(dlsym(module, kReaderEntry)) : nullptr;
   const ReaderHooks* hooks = start != nullptr ? start(setting, getenv(kRankVariable)) : nullptr;
   dlerror();  // or the program would take a failure of ours for its own

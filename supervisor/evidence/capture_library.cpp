@@ -13,6 +13,7 @@
 
 #include "supervisor/base/strings.h"
 #include "supervisor/capture/programs.h"
+#include "supervisor/capture/reader_link.h"
 #include "supervisor/capture/record.h"
 #include "supervisor/os/files.h"
 #include "supervisor/os/random.h"
@@ -130,6 +131,14 @@ std::optional<CaptureLibrary> extract_reader(const Environment& environment,
                                              bool job_ends_with_us) {
   return extract_module({"libddprun-reader", reader_library_bytes()}, environment,
                         job_ends_with_us);
+}
+
+void enable_reader(Environment& environment, const CaptureLibrary& reader,
+                   const std::string& socket_name) {
+  std::string_view name = base_name(reader.path);
+  if (name.starts_with(capture::kModulePrefix))
+    name.remove_prefix(sizeof capture::kModulePrefix - 1);
+  environment[capture::kReaderVariable] = fmt::format("{} {}", socket_name, name);
 }
 
 void enable_capture(Environment& environment, const CaptureLibrary& library,

@@ -31,6 +31,10 @@ std::optional<CaptureLibrary> extract_reader(const Environment& environment, boo
 void enable_capture(Environment& environment, const CaptureLibrary& library,
                     const std::string& socket_name);
 
+/// Makes that library load the reader, which answers on `socket_name`.
+void enable_reader(Environment& environment, const CaptureLibrary& reader,
+                   const std::string& socket_name);
+
 /// Asks a process for its Python stacks, and leaves it running. They reach the CrashListener,
 /// unless it is not Python, is stopped, or blocks or ignores SIGURG. False if it has not loaded the
 /// library. It reads the process's mappings, which a page fault on a hung file system can block.

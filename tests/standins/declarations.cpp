@@ -54,12 +54,12 @@ SAME_FUNCTION(nvml::kCapability, nvmlDeviceGetCudaComputeCapability);
 SAME_FUNCTION(nvml::kUtilization, nvmlDeviceGetUtilizationRates);
 SAME_FUNCTION(nvml::kClock, nvmlDeviceGetClockInfo);
 SAME_FUNCTION(nvml::kClockReasons, nvmlDeviceGetCurrentClocksThrottleReasons);
-static_assert(sizeof(nvml::Utilization) == sizeof(nvmlUtilization_t));
-static_assert(nvml::kSmClock == NVML_CLOCK_SM);
-static_assert(nvml::kHardwareSlowdown == nvmlClocksThrottleReasonHwSlowdown);
-static_assert(nvml::kThermalSlowdown == (nvmlClocksThrottleReasonSwThermalSlowdown |
-                                         nvmlClocksThrottleReasonHwThermalSlowdown));
-static_assert(nvml::kPowerBrake == nvmlClocksThrottleReasonHwPowerBrakeSlowdown);
+static_assert(sizeof(ours::nvml::Utilization) == sizeof(nvmlUtilization_t));
+static_assert(ours::nvml::kSmClock == NVML_CLOCK_SM);
+static_assert(ours::nvml::kHardwareSlowdown == nvmlClocksThrottleReasonHwSlowdown);
+static_assert(ours::nvml::kThermalSlowdown == (nvmlClocksThrottleReasonSwThermalSlowdown |
+                                               nvmlClocksThrottleReasonHwThermalSlowdown));
+static_assert(ours::nvml::kPowerBrake == nvmlClocksThrottleReasonHwPowerBrakeSlowdown);
 SAME_FUNCTION(nvml::kComputeMode, nvmlDeviceGetComputeMode);
 SAME_FUNCTION(nvml::kProcesses, nvmlDeviceGetComputeRunningProcesses_v3);
 SAME_FUNCTION(nvml::kMigMode, nvmlDeviceGetMigMode);

@@ -55,13 +55,15 @@ class TrialRank {
 
     // NCCL connects on first use, so the first round is checked and the later ones are timed.
     all_reduce(1);
-    check_sums(size * (size + 1) / 2);
+    // Said only at the end, or the others would wait for this rank until they are given up.
+    const std::string wrong_sum = check_sums(size * (size + 1) / 2);
     call(cuda_, cuda::kFill, buffer_, 0, kTrialCount);
     call(cuda_, cuda::kSynchronize);
     all_reduce(1);  // brings the ranks back in step
     const auto start = Clock::now();
     all_reduce(kTimedRounds);
     const std::chrono::duration<double> taken = Clock::now() - start;
+    if (!wrong_sum.empty()) failure_ = wrong_sum;
 
     channel_.answer(codec::pack(RankMessage{"", failure_, taken.count() / kTimedRounds}));
     if (communicator_ != nullptr) {
@@ -107,16 +109,16 @@ class TrialRank {
     accept(cuda_, cuda::kQueryStream.name, status);
   }
 
-  void check_sums(int32_t expected) {
-    if (!failure_.empty()) return;
+  std::string check_sums(int32_t expected) {
+    if (!failure_.empty()) return "";
     std::vector<int32_t> sums(kTrialCount);
-    if (!call(cuda_, cuda::kCopyToHost, sums.data(), buffer_, kTrialBytes)) return;
+    if (!call(cuda_, cuda::kCopyToHost, sums.data(), buffer_, kTrialBytes)) return "";
     const int32_t* values = sums.data();
     for (size_t i = 0; i < kTrialCount; ++i) {
       if (values[i] == expected) continue;
-      failure_ = fmt::format("wrong result: element {} is {}, not {}", i, values[i], expected);
-      return;
+      return fmt::format("wrong result: element {} is {}, not {}", i, values[i], expected);
     }
+    return "";
   }
 
   const ProbeChannel& channel_;

@@ -396,8 +396,10 @@ class Writer {
     if (const auto* clue = std::get_if<const Clue*>(&sign.seen)) {
       seen = (*clue)->quote;
     } else if (const auto* finding = std::get_if<const Finding*>(&sign.seen)) {
-      seen = ((*finding)->id == cause_id::kStoreLimit ? "" : "seen before launch: ") +
-             (*finding)->summary;
+      const std::string& id = (*finding)->id;
+      const bool came_later = id == cause_id::kStoreLimit || id == cause_id::kScriptPicksPort ||
+                              id == cause_id::kNetworkPath || id == cause_id::kNetworkMtu;
+      seen = (came_later ? "" : "seen before launch: ") + (*finding)->summary;
       if (!(*finding)->fixes.empty()) verdict_.fixes.push_back((*finding)->fixes[0]);
     } else if (const auto* kernel = std::get_if<Sign::KernelLine>(&sign.seen)) {
       seen = fmt::format("kernel log of {}: {}", kernel->host, kernel->line);

@@ -76,7 +76,7 @@ def test_busy_port_names_its_holder(box):
 
 
 def test_program_that_cannot_be_executed_is_not_restarted(box):
-    box.write("job.sh", "#!/bin/sh\r\ntrue", executable=True)
+    box.write("job.sh", "#!/no/such/shell\ntrue", executable=True)
     run = box.run("--max-restarts=3", "--no-python", "./job.sh")
     assert (run.code, run.cause["id"], run.report["attempts"]) == (1, "launch-failed", [])
 

@@ -169,6 +169,6 @@ def test_the_manual_lists_exactly_the_findings_of_the_checks():
     sources = "".join(path.read_text() for path in (ROOT / "launcher/preflight").rglob("*.cpp"))
     constants = dict(re.findall(r'(k\w+) = "([a-z-]+)"', (ROOT / "supervisor/diagnosis/model/cause_ids.h").read_text()))
     emitted = {constants[name] for name in re.findall(r"cause_id::(k\w+)", sources)}
-    checks = MANUAL.read_text().split(".Sh CHECKS")[1].split(".Sh ")[0]
+    checks = MANUAL.read_text().split(".Sh CHECKS")[1].split(".Sh ENVIRONMENT")[0]
     assert emitted == set(re.findall(r"^\.It Sy (\S+)$", checks, re.MULTILINE))
     assert "shm-small" in emitted

@@ -60,6 +60,25 @@ TEST_F(Identity, ASpareSharesSuccessOnlyIfItsCommandRan) {
   EXPECT_EQ(refusal(with_own_arguments), Topic::command_never_ran);
 }
 
+TEST_F(Identity, AJobThatBeganOnOneNodeTakesItsIdAndScriptWithOtherArgumentsAndSaysSo) {
+  config.run_id = "job";
+  nodes(1, 3);
+  Launcher& first = run("n1", 1);
+  cluster.run(seconds(31));
+  EXPECT_EQ(refusal(run("other", 3, 101)), Topic::another_job);
+  Launcher& second = run("n2", 2);
+  cluster.run(seconds(5));
+  EXPECT_EQ(place(second).node_count, 2);
+  EXPECT_THAT(said(first), HasSubstr("the command on n2 differs from that on n1"));
+}
+
+TEST_F(Identity, NodesThatShareTheirArgumentsTakeNoOthersUnderTheSameId) {
+  config.run_id = "job";
+  run("n1", 1);
+  run("n2", 1);
+  EXPECT_EQ(refusal(run("other", 2)), Topic::another_job);
+}
+
 TEST_F(Identity, AnIdAndATokenTogetherVouchForAnyCommand) {
   config.run_id = "job";
   config.token = "secret";
