@@ -37,7 +37,7 @@ sanitized:
 	@$(SETUP) build unit sanitize
 	cmake -S . -B build-sanitize -DCMAKE_CXX_COMPILER=clang++-19 -DCMAKE_BUILD_TYPE=Debug -DCMAKE_UNITY_BUILD=ON \
 		-DCMAKE_CXX_FLAGS_DEBUG='-g1 -Wno-deprecated-declarations' -DDDPRUN_TESTS=ON -DDDPRUN_SANITIZE=ON -DDDPRUN_WERROR=ON
-	cmake --build build-sanitize -j $(JOBS) --target unit_tests fuzzers simulated_members simulated_blame
+	cmake --build build-sanitize -j $(JOBS) --target unit_tests fuzzers simulated_members simulated_blame simulated_month
 
 # Each file alone, so that a missing #include shows.
 non-unity:
@@ -96,7 +96,7 @@ lint:
 
 bench: with-tests
 	@$(SETUP) bench frameworks
-	cmake --build $(BUILD) --target simulated_members simulated_blame
+	cmake --build $(BUILD) --target simulated_members simulated_blame simulated_month
 	$(TORCH_PYTHON) tests/bench/run.py --build $(BUILD) $(BENCH_FLAGS)
 
 dist:

@@ -64,12 +64,13 @@ Attempt::Attempt(const Services& services, AttemptSettings settings, AttemptList
 
 void Attempt::start() {
   reaping_paused_ = services_.reaper.pause();
-  const auto work =
-      [plan = std::exchange(settings_.plan, nullptr),
-       starter = std::exchange(settings_.starter, nullptr), console = services_.console.layout(),
-       observed = settings_.hang_timeout.has_value(), called_off = start_called_off_] {
-        return start_ranks(plan(), starter, console, observed, *called_off);
-      };
+  const auto work = [plan = std::exchange(settings_.plan, nullptr),
+                     starter = std::exchange(settings_.starter, nullptr),
+                     console = services_.console.layout(),
+                     observed = settings_.hang_timeout || settings_.hears_every_line,
+                     called_off = start_called_off_] {
+    return start_ranks(plan(), starter, console, observed, *called_off);
+  };
   starter_.run(kStartDeadline, work, [this](auto started) { on_started(std::move(started)); });
   starter_.when_slow([this] {
     listener_.say("still starting the ranks: the log folder or the program is slow to open");
@@ -86,12 +87,20 @@ void Attempt::on_started(std::optional<StartedRanks> started) {
                       started->filtered_err};
   if (settings_.hang_timeout) {
     silence_.emplace(services_.loop, services_.console, *settings_.hang_timeout,
-                     settings_.progress_pattern, [this](bool silent) {
+                     settings_.startup_timeout, settings_.progress_pattern, [this](bool silent) {
                        if (!policy_->done()) listener_.on_silence(silent);
                      });
-    routes.make_observer = [this] { return silence_->make_observer(); };
   }
-  for (StartedRank& rank : started->ranks) ranks_.add(std::move(rank), routes);
+  for (StartedRank& rank : started->ranks) {
+    routes.make_observer = [this, local_rank = rank.local_rank](bool is_err) -> OutputObserver {
+      return [=, this, breaks_silence = silence_ ? silence_->make_observer() : nullptr](
+                 std::string_view text) {
+        if (breaks_silence) breaks_silence(text);
+        if (on_output) on_output(local_rank, is_err, text);
+      };
+    };
+    ranks_.add(std::move(rank), routes);
+  }
   for (const pid_t pid : ranks_.live().pids) machine_.rank_started(pid);
   reaping_paused_.reset();
   policy_.emplace(ranks_.size(), settings_.only_node, settings_.grace,
@@ -120,13 +129,13 @@ void Attempt::stop(StopReason reason) {
   when_started([=, this] { dispatch(StopPolicy::StopRequested{reason}); });
 }
 
-void Attempt::fail(Finding finding) {
+void Attempt::fail(Finding finding, bool rules_out_restart) {
   if (claimed_) return;
   failed_ = true;
   finding.host = os::host_name();
   evidence_.findings.push_back(std::move(finding));
   listener_.on_failure(StopReason::failure);
-  dispatch(StopPolicy::StopRequested{StopReason::failure, /*rules_out_restart=*/true});
+  dispatch(StopPolicy::StopRequested{StopReason::failure, rules_out_restart});
 }
 
 void Attempt::interrupt(int signal, bool from_terminal) {
@@ -163,6 +172,15 @@ void Attempt::add_variables(const capture::Variables& variables) {
 
 void Attempt::note_collectives() {
   if (silence_ && !settings_.progress_pattern && !stopping()) silence_->note_progress();
+  if (on_collectives && !stopping()) on_collectives();
+}
+
+void Attempt::note_work() {
+  if (silence_ && !stopping()) silence_->note_progress();
+}
+
+void Attempt::note_training() {
+  if (silence_ && !settings_.progress_pattern) silence_->end_start_up();
 }
 
 void Attempt::children_changed() {
@@ -219,6 +237,7 @@ void Attempt::dispatch(const StopPolicy::Event& event) {
       std::visit([this](const auto& which) { apply(which); }, effect);
     }
   }
+  if (stopping() && !stopping_since_) stopping_since_ = os::Clock::now();
   policy_timer_.cancel();
   if (const auto deadline = policy_->deadline()) {
     policy_timer_.start(*deadline - os::Clock::now(), [this] { dispatch(StopPolicy::Tick{}); });

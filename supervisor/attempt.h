@@ -37,7 +37,9 @@ struct AttemptSettings {
   bool requeues = false;
   std::chrono::seconds grace{30};
   std::optional<os::Clock::duration> hang_timeout;
+  os::Clock::duration startup_timeout{};
   std::optional<ProgressPattern> progress_pattern;
+  bool hears_every_line = false;  // even in log files that the console does not show
   std::optional<os::Clock::duration> uninterruptible_timeout;
   std::string interpreter;
   Environment environment;           // the launcher's
@@ -62,7 +64,7 @@ class Attempt {
 
   void stop(StopReason reason);
   /// Ends the attempt for a reason that the launcher saw for itself.
-  void fail(Finding finding);
+  void fail(Finding finding, bool rules_out_restart = true);
   void interrupt(int signal, bool from_terminal);
   /// Passes a signal on to the ranks.
   void forward(int signal, bool from_slurm);
@@ -74,6 +76,10 @@ class Attempt {
   void add_variables(const capture::Variables& variables);
   /// Collectives have advanced, which is progress unless a pattern says what is.
   void note_collectives();
+  /// A rank is saving or compiling, or a debugger holds it, which is progress whatever the pattern.
+  void note_work();
+  /// Training is under way, which ends start-up unless a pattern says when that is.
+  void note_training();
   /// A process's answer to `request_stack`.
   void add_stack(pid_t pid, std::string_view dump);
   /// Call after each round of reaping.
@@ -92,6 +98,12 @@ class Attempt {
     return silence_ ? std::optional(silence_->seconds_silent()) : std::nullopt;
   }
   bool stopping() const { return policy_ && !policy_->running(); }
+  std::optional<os::Clock::time_point> stopping_since() const { return stopping_since_; }
+  bool interrupted() const { return interrupted_; }
+  bool pattern_has_matched() const { return silence_ && silence_->has_matched(); }
+
+  std::function<void(int local_rank, bool is_err, std::string_view text)> on_output;
+  os::Callback on_collectives;
 
  private:
   void start();
@@ -145,6 +157,7 @@ class Attempt {
   os::Timer look_timer_;
   os::Callback on_swept_;
   std::map<int, os::Clock::time_point> stuck_since_;
+  std::optional<os::Clock::time_point> stopping_since_;
   int sweep_signal_ = 0;
   bool failed_ = false;
   bool claimed_ = false;

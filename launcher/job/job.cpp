@@ -89,6 +89,7 @@ void Job::prepare() {
     crashes_->on_stack = [this](pid_t pid, const std::string& dump) {
       if (attempt_) attempt_->add_stack(pid, dump);
       if (watch_) watch_->add_stack(pid, dump);
+      if (history_watch_) history_watch_->add_stack(pid, dump);
     };
     crashes_->on_variables = [this](const capture::Variables& variables) {
       if (attempt_) attempt_->add_variables(variables);
@@ -180,6 +181,24 @@ void Job::start_watch(int first_rank) {
                 dispatch(JobPolicy::Watched{std::move(finding), true, false});
               },
           .on_stall_ended = [this](StallEnded ended) { apply(ended); }});
+}
+
+void Job::start_history(const rdzv::Assignment& place) {
+  const auto warn = [this](Finding finding) {
+    dispatch(JobPolicy::Watched{std::move(finding), true, false});
+  };
+  if (!files_) files_.emplace(services_.loop, *spec_, warn);
+  HistoryWatch::Settings settings{place.restart_count, place.first_rank};
+  if (spec_->output.needs_files()) settings.folders.push_back(workspace_.run_folder);
+  history_watch_.emplace(services_, *spec_, *attempt_, *files_, std::move(settings),
+                         HistoryListener{warn, remarks()});
+}
+
+void Job::on_ranks_ended(Evidence evidence, bool succeeded) {
+  terminal_mode_.restore();
+  history_watch_->finish(std::move(evidence), succeeded, [this, succeeded](Evidence whole) {
+    dispatch_after_signals(JobPolicy::RanksEnded{std::move(whole), succeeded});
+  });
 }
 
 bool Job::pass_to_watch(rdzv::Notice& notice) {
@@ -320,7 +339,9 @@ void Job::apply(const JobPolicy::StartRanks& effect) {
       .requeues = spec_->requeue.has_value(),
       .grace = spec_->shutdown_timeout,
       .hang_timeout = spec_->hang_timeout,
+      .startup_timeout = spec_->startup_timeout,
       .progress_pattern = spec_->progress_pattern,
+      .hears_every_line = spec_->fail_on_nan || spec_->fail_pattern,
       .uninterruptible_timeout = spec_->uninterruptible_timeout,
       .interpreter = spec_->entry.interpreter,
       .environment = spec_->environment,
@@ -328,6 +349,7 @@ void Job::apply(const JobPolicy::StartRanks& effect) {
       .reader_socket = reader_socket,
       .local_ranks = spec_->local_ranks};
   watch_.reset();
+  history_watch_.reset();
   if (timer_file_) timer_file_->clear();
   attempt_ = std::make_unique<Attempt>(
       services_, std::move(settings),
@@ -335,11 +357,11 @@ void Job::apply(const JobPolicy::StartRanks& effect) {
           .on_failure = [this](StopReason reason) { dispatch(JobPolicy::RanksFailed{reason}); },
           .on_silence = [this](bool silent) { dispatch(JobPolicy::RanksSilent{silent}); },
           .say = remarks(),
-          .on_finished =
-              [this](Evidence evidence, bool succeeded) {
-                dispatch_after_signals(JobPolicy::RanksEnded{std::move(evidence), succeeded});
-              }});
+          .on_finished = [this](
+                             Evidence evidence,
+                             bool succeeded) { on_ranks_ended(std::move(evidence), succeeded); }});
   start_watch(effect.place.first_rank);
+  start_history(effect.place);
   slurm_.start(session());
 }
 

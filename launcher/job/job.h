@@ -16,12 +16,14 @@
 #include "launcher/record/run_history.h"
 #include "launcher/record/status_link.h"
 #include "launcher/record/uplink.h"
+#include "launcher/watch/history_watch.h"
 #include "launcher/watch/node_watch.h"
 #include "launcher/watch/watch_judge.h"
 #include "rendezvous/net/session.h"
 #include "supervisor/attempt.h"
 #include "supervisor/os/child_task.h"
 #include "supervisor/os/signals.h"
+#include "supervisor/os/terminal.h"
 #include "supervisor/output/console_sync.h"
 #include "supervisor/timer_file.h"
 
@@ -45,6 +47,8 @@ class Job {
   void on_signal(const os::ReceivedSignal& signal);
   void on_timer_expired(const TimerFile::Timer& timer);
   void start_watch(int first_rank);
+  void start_history(const rdzv::Assignment& place);
+  void on_ranks_ended(Evidence evidence, bool succeeded);
   /// False if the notice is not the watch's.
   bool pass_to_watch(rdzv::Notice& notice);
   void dispatch(JobPolicy::Event event);
@@ -83,6 +87,7 @@ class Job {
   std::deque<JobPolicy::Event> events_;
   os::Timer policy_timer_;
 
+  os::TerminalMode terminal_mode_;  // outlives all that may change it
   os::Reaper reaper_;
   Console console_;
   LogFollowers followers_;
@@ -110,6 +115,8 @@ class Job {
   std::optional<rdzv::Session> session_;
   std::optional<NetworkSurvey> survey_;
   std::unique_ptr<Attempt> attempt_;
+  std::optional<JobFiles> files_;
+  std::optional<HistoryWatch> history_watch_;
   std::optional<NodeWatch> watch_;
   std::optional<WatchJudge> watch_judge_;
   Report report_;

@@ -82,7 +82,8 @@ std::string describe_giving_way(const std::vector<std::string>& hosts, const Ver
 
 bool allows_restart(const Evidence& evidence) {
   const auto is_final = [](const Finding& finding) {
-    return finding.severity == Severity::error && finding.id != cause_id::kNodeLost;
+    return finding.severity == Severity::error && finding.id != cause_id::kNodeLost &&
+           finding.id != cause_id::kDiverged && finding.id != cause_id::kFailPattern;
   };
   // The launcher warns only in an allocation that is about to end.
   const auto rules_it_out = [](const RankOutcome& rank) {

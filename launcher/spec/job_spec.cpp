@@ -115,6 +115,13 @@ std::optional<UsageError> read_hang_detection(const CommandLine& line, JobSpec& 
   if (seconds > 0 && !spec.output.captured)
     return line.bad_value(Flag::hang_timeout, "it cannot hear the ranks with --no-output-capture");
   if (seconds > 0) spec.hang_timeout = timeout_of(seconds);
+  const double start_up = line.number(Flag::startup_timeout).value_or(0);
+  if (start_up < 0) return line.bad_value(Flag::startup_timeout, "give a time, or 0 for none");
+  spec.startup_timeout = timeout_of(start_up);
+  if (start_up > 0 && !line.flags.contains(Flag::hang_timeout)) {
+    spec.findings.push_back({cause_id::kBadUsage, Severity::warning,
+                             "--startup-timeout has no effect without --hang-timeout"});
+  }
   const auto expression = line.text(Flag::progress_pattern);
   if (!expression) return std::nullopt;
   auto pattern = ProgressPattern::compile(*expression);
@@ -125,6 +132,19 @@ std::optional<UsageError> read_hang_detection(const CommandLine& line, JobSpec& 
                              "--progress-pattern has no effect without --hang-timeout"});
   }
   return std::nullopt;
+}
+
+std::optional<UsageError> read_failing_lines(const CommandLine& line, JobSpec& spec) {
+  spec.fail_on_nan = line.is_on(Flag::fail_on_nan);
+  if (const std::string expression = line.text(Flag::fail_pattern).value_or("");
+      !expression.empty()) {
+    auto pattern = ProgressPattern::compile(expression);
+    if (!pattern) return line.bad_value(Flag::fail_pattern, pattern.error().message);
+    spec.fail_pattern = *pattern;
+  }
+  if (spec.output.captured || (!spec.fail_on_nan && !spec.fail_pattern)) return std::nullopt;
+  return line.bad_value(spec.fail_pattern ? Flag::fail_pattern : Flag::fail_on_nan,
+                        "it cannot hear the ranks with --no-output-capture");
 }
 
 std::optional<UsageError> read_checks_and_reports(const CommandLine& line, JobSpec& spec) {
@@ -345,8 +365,8 @@ Result<JobSpec, UsageError> read_job_spec(const CommandLine& line, const Environ
                .output = std::move(*output),
                .findings = entry->findings};
   for (const Step step : {read_compatibility, read_stopping, read_requeue, read_hang_detection,
-                          read_watch, read_checks_and_reports, read_preload, read_placement,
-                          read_record, read_devices, read_slips}) {
+                          read_failing_lines, read_watch, read_checks_and_reports, read_preload,
+                          read_placement, read_record, read_devices, read_slips}) {
     if (auto error = step(line, spec)) return *error;
   }
   return spec;

@@ -48,7 +48,10 @@ struct JobSpec {
   std::chrono::seconds shutdown_timeout{30};
   std::optional<double> requeue;  // seconds before the time limit; set only under Slurm
   std::optional<std::chrono::steady_clock::duration> hang_timeout;
+  std::chrono::steady_clock::duration startup_timeout{};
   std::optional<ProgressPattern> progress_pattern;
+  bool fail_on_nan = false;
+  std::optional<ProgressPattern> fail_pattern;
   std::optional<WatchSpec> watch;
   std::optional<std::chrono::steady_clock::duration> uninterruptible_timeout;
 

@@ -20,9 +20,9 @@ std::string slowdown_of(uint64_t reasons) {
   return (reasons & nvml::kHardwareSlowdown) != 0 ? "throttled by its hardware" : "";
 }
 
-}  // namespace
-
-GpuLoads read_gpu_loads(const std::vector<pid_t>& ranks, const Environment& environment) {
+/// By local rank. Empty where NVML shows no load at all.
+std::vector<std::optional<preflight::Gpu>> read_own_gpus(const std::vector<pid_t>& ranks,
+                                                         const Environment& environment) {
   using preflight::Gpu;
   // There NVML takes a lock that the ranks need, and shows other tenants' load.
   if (preflight::find_hami(environment)) return {};
@@ -33,7 +33,7 @@ GpuLoads read_gpu_loads(const std::vector<pid_t>& ranks, const Environment& envi
                            [](const Gpu& gpu) { return gpu.busy_percent.has_value(); }))
     return {};
   const auto visible = preflight::resolve_visibility(driver, environment).gpus;
-  GpuLoads loads(ranks.size());
+  std::vector<std::optional<Gpu>> gpus(ranks.size());
   for (size_t i = 0; i < ranks.size(); ++i) {
     // A rank may have a stray context elsewhere, but most of its memory is on its own GPU.
     const Gpu* own = nullptr;
@@ -46,10 +46,37 @@ GpuLoads read_gpu_loads(const std::vector<pid_t>& ranks, const Environment& envi
     }
     // In a container NVML gives the host's pids.
     if (!own && visible.size() == ranks.size() && !visible[i].processes.empty()) own = &visible[i];
+    if (own) gpus[i] = *own;
+  }
+  return gpus;
+}
+
+}  // namespace
+
+GpuLoads read_gpu_loads(const std::vector<pid_t>& ranks, const Environment& environment) {
+  GpuLoads loads;
+  for (const auto& own : read_own_gpus(ranks, environment)) {
+    std::optional<GpuLoad>& load = loads.emplace_back();
     if (own && own->busy_percent && own->megahertz)
-      loads[i] = {own->name, *own->busy_percent, *own->megahertz, slowdown_of(own->clock_reasons)};
+      load = {own->name, *own->busy_percent, *own->megahertz, slowdown_of(own->clock_reasons)};
   }
   return loads;
+}
+
+GpuMemory read_gpu_memory(const std::vector<pid_t>& ranks, const Environment& environment) {
+  GpuMemory memory;
+  for (const auto& own : read_own_gpus(ranks, environment)) {
+    std::optional<Space>& space = memory.emplace_back();
+    if (own && own->used_bytes && own->used_bytes <= own->total_bytes)
+      space = {*own->total_bytes, *own->total_bytes - *own->used_bytes};
+  }
+  return memory;
+}
+
+std::string encode_gpu_memory(const GpuMemory& memory) { return codec::pack(memory); }
+
+GpuMemory decode_gpu_memory(const std::string& bytes) {
+  return codec::unpack<GpuMemory>(bytes).value_or(GpuMemory());
 }
 
 std::string encode_gpu_loads(const GpuLoads& loads) { return codec::pack(loads); }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "supervisor/diagnosis/collectives/pace.h"
+#include "supervisor/diagnosis/model/evidence.h"
 #include "supervisor/os/environment.h"
 
 namespace ddprun {
@@ -18,5 +19,11 @@ GpuLoads read_gpu_loads(const std::vector<pid_t>& ranks, const Environment& envi
 
 std::string encode_gpu_loads(const GpuLoads& loads);
 GpuLoads decode_gpu_loads(const std::string& bytes);
+
+/// The same for the memory of each rank's GPU, whoever uses it.
+using GpuMemory = std::vector<std::optional<Space>>;
+GpuMemory read_gpu_memory(const std::vector<pid_t>& ranks, const Environment& environment);
+std::string encode_gpu_memory(const GpuMemory& memory);
+GpuMemory decode_gpu_memory(const std::string& bytes);
 
 }  // namespace ddprun

@@ -18,11 +18,11 @@ Result<ProgressPattern> ProgressPattern::compile(const std::string& expression) 
   }
 }
 
-bool ProgressPattern::matches(std::string_view line) const {
+bool ProgressPattern::matches(std::string_view line, bool if_too_hard) const {
   try {
     return boost::regex_search(line.begin(), line.end(), compiled_->expression);
   } catch (const std::runtime_error&) {
-    return true;  // too hard to decide, and a healthy job must not be stopped for that
+    return if_too_hard;
   }
 }
 

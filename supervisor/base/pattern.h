@@ -12,7 +12,8 @@ namespace ddprun {
 class ProgressPattern {
  public:
   static Result<ProgressPattern> compile(const std::string& expression);
-  bool matches(std::string_view line) const;
+  /// `if_too_hard` is the answer where matching gives up; choose the one that stops no job.
+  bool matches(std::string_view line, bool if_too_hard = true) const;
 
  private:
   struct Compiled;

@@ -94,7 +94,7 @@ MemoryCgroup read_memory_cgroup(const std::string& root) {
     if (!limit || *limit >= kNoLimit) continue;
     if (*limit < cgroup.limit_bytes.value_or(kNoLimit)) {
       cgroup.limit_bytes = limit;
-      limiting = folder;
+      limiting = cgroup.limit_folder = folder;
     }
     if (const auto used = unreclaimable_bytes(folder, v2)) {
       keep_least_room(cgroup.room_bytes, *limit, *used);

@@ -14,6 +14,7 @@ struct MemoryCgroup {
   std::optional<uint64_t> oom_kills;
   std::string oom_kills_file;  // where that count stands, after "oom_kill"
   bool dies_as_group = false;  // memory.oom.group: an OOM kill of one process ends them all
+  std::string limit_folder;    // of the cgroup that has the limit
 };
 
 /// `root` goes in front of /proc and /sys paths.

@@ -4,10 +4,35 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <termios.h>
+#include <unistd.h>
 
 #include <cstdlib>
 
 namespace ddprun::os {
+namespace {
+
+/// In the background the mode is the shell's, and the kernel would stop us for setting it.
+bool input_is_ours() {
+  const pid_t foreground = ::tcgetpgrp(STDIN_FILENO);
+  return foreground < 0 || foreground == ::getpgrp();
+}
+
+bool is_pipe_end(int fd) {
+  struct stat info{};
+  return ::fstat(fd, &info) == 0 && S_ISFIFO(info.st_mode);
+}
+
+}  // namespace
+
+TerminalMode::TerminalMode() {
+  // A pager behind a pipe sets modes of its own, and outlives us.
+  if (is_pipe_end(STDOUT_FILENO) || is_pipe_end(STDERR_FILENO)) return;
+  if (termios mode{}; ::tcgetattr(STDIN_FILENO, &mode) == 0 && input_is_ours()) saved_ = mode;
+}
+
+void TerminalMode::restore() const {
+  if (saved_ && input_is_ours()) ::tcsetattr(STDIN_FILENO, TCSANOW, &*saved_);
+}
 
 std::optional<Pipe> make_terminal_like(int terminal) {
   constexpr int kFlags = O_RDWR | O_NOCTTY | O_CLOEXEC;

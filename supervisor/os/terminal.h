@@ -1,5 +1,7 @@
 #pragma once
 
+#include <termios.h>
+
 #include <optional>
 
 #include "supervisor/os/environment.h"
@@ -10,6 +12,21 @@ namespace ddprun::os {
 /// A pseudo-terminal that looks like `terminal` to whoever writes to it, and passes bytes
 /// unchanged.
 std::optional<Pipe> make_terminal_like(int terminal);
+
+/// Gives the terminal on standard input the mode that it has now, which a debugger that is killed
+/// at its prompt cannot do.
+class TerminalMode {
+ public:
+  TerminalMode();
+  TerminalMode(const TerminalMode&) = delete;
+  TerminalMode& operator=(const TerminalMode&) = delete;
+  ~TerminalMode() { restore(); }
+
+  void restore() const;
+
+ private:
+  std::optional<termios> saved_;
+};
 
 void copy_window_size(int from, int to);
 

@@ -68,12 +68,13 @@ RankOutput::RankOutput(const OutputRoutes& routes, OpenedStreams streams) {
 
 RankOutput::Stream RankOutput::relay(const OutputRoutes& routes, const StreamSpec& spec,
                                      OpenedStreams::Ends ends, LogFollowers::Log log) {
+  if (routes.make_observer)
+    log.observer = routes.make_observer(log.console == &routes.console.err());
   if (!spec.on_console) {
     log.console = nullptr;
     log.filtered = nullptr;
   }
   if (ends.loss) routes.console.note_loss(ends.loss->message);
-  if (routes.make_observer) log.observer = routes.make_observer();
   if (!ends.log_start) {
     if (!ends.read) return {};
     return {std::make_unique<PipedStream>(routes.loop, std::move(ends.read), log.console,
@@ -82,8 +83,10 @@ RankOutput::Stream RankOutput::relay(const OutputRoutes& routes, const StreamSpe
   log.path = spec.log_path;
   log.file = std::move(ends.read);
   log.start = *ends.log_start;
-  if (log.file) routes.followers.follow(std::move(log));
-  return {.in_log = {.log_path = spec.log_path, .log_start = *ends.log_start}};
+  const bool is_followed = static_cast<bool>(log.file);
+  if (is_followed) routes.followers.follow(std::move(log));
+  return {.in_log = {
+              .log_path = spec.log_path, .log_start = *ends.log_start, .is_followed = is_followed}};
 }
 
 void RankOutput::each_pipe(const std::function<void(PipedStream&)>& action) {

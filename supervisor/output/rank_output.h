@@ -63,7 +63,8 @@ struct OutputRoutes {
   LogFollowers& followers;
   std::shared_ptr<FilteredLog> filtered_out;
   std::shared_ptr<FilteredLog> filtered_err;
-  std::function<OutputObserver()> make_observer;  // one per stream; null if nobody observes
+  std::function<OutputObserver(bool is_err)>
+      make_observer;  // one per stream; null if nobody observes
 };
 
 class RankOutput {

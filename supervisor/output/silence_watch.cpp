@@ -14,10 +14,11 @@ constexpr std::chrono::seconds kPauseCheckInterval{1};
 }  // namespace
 
 SilenceWatch::SilenceWatch(os::EventLoop& loop, Console& console, os::Clock::duration timeout,
-                           std::optional<ProgressPattern> pattern,
+                           os::Clock::duration start_up, std::optional<ProgressPattern> pattern,
                            std::function<void(bool)> set_silent)
     : console_(console),
       timeout_(timeout),
+      start_up_ends_(os::Clock::now() + start_up),
       pattern_(std::move(pattern)),
       set_silent_(std::move(set_silent)),
       timer_(loop) {
@@ -39,7 +40,10 @@ OutputObserver SilenceWatch::make_observer() {
       }
       text.remove_prefix(std::min(end + 1, text.size()));
     }
-    if (found) note_progress();
+    if (!found) return;
+    has_matched_ = true;
+    end_start_up();
+    note_progress();
   };
 }
 
@@ -65,7 +69,7 @@ void SilenceWatch::check_in(os::Clock::duration delay) {
 void SilenceWatch::check() {
   // Behind a stalled reader we cannot hear the ranks, which is not their silence.
   if (console_.out().full() || console_.err().full()) return note_progress();
-  const auto left = last_progress_ + timeout_ - os::Clock::now();
+  const auto left = std::max(last_progress_ + timeout_, start_up_ends_) - os::Clock::now();
   if (left.count() > 0) return check_in(left);
   if (!std::exchange(second_look_, true)) return check_in(kSecondLookDelay);
   silent_ = true;

@@ -33,6 +33,7 @@ struct Tail {
   std::optional<double> age_seconds;  // of the newest output; unset if there is none
   std::string log_path;               // if set, the two above await `Tails::read_logs`
   off_t log_start = 0;
+  bool is_followed = false;  // that file is read as it grows
 };
 
 struct LastLine {

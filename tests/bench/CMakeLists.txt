@@ -2,3 +2,5 @@ add_executable(simulated_members EXCLUDE_FROM_ALL simulated_members.cpp ../unit/
 target_link_libraries(simulated_members rendezvous)
 add_executable(simulated_blame EXCLUDE_FROM_ALL simulated_blame.cpp)
 target_link_libraries(simulated_blame diagnosis)
+add_executable(simulated_month EXCLUDE_FROM_ALL simulated_month.cpp)
+target_link_libraries(simulated_month launcher)

@@ -248,6 +248,24 @@ class Benchmark:
         figures = f"{seconds:.2f} s, {mib:.0f} MiB"
         yield Row("Blame for 16,384 simulated ranks", figures, "1 s, 256 MiB", figures, seconds <= 1 and mib <= 256)
 
+    def long_run(self) -> Iterator[Row]:
+        idle = launch.idle_percent(self.ddprun, self.output, seconds=60)
+        yield Row(
+            "Idle launcher with 8 ranks, first minute",
+            f"{idle:.3f}% of a core",
+            "under 0.1%",
+            f"{idle:.3f}%",
+            idle < 0.1,
+        )
+        hour, month = watch.simulated_month(self.build / "tests/bench/simulated_month")
+        yield Row(
+            "History of 8 ranks after a simulated month",
+            f"{month:.1f} KiB of heap; {hour:.1f} KiB after an hour",
+            "the same, within 1%",
+            f"{month / hour - 1:+.1%}",
+            month <= 1.01 * hour,
+        )
+
     def scale(self) -> Iterator[Row]:
         def medians(trial: Callable[[Path, int], tuple[float, ...]], program: Path, nodes: int) -> list[float]:
             return [
@@ -285,6 +303,7 @@ MEASURES = [
     "store",
     "runs",
     "watch",
+    "long_run",
     "scale",
 ]
 

@@ -41,3 +41,9 @@ def simulated_blame(program: Path, ranks: int) -> tuple[float, float]:
     """Seconds and peak MiB. The program fails if it blames the wrong rank."""
     seconds, kib = subprocess.run([program, str(ranks)], check=True, capture_output=True, text=True).stdout.split()
     return float(seconds), int(kib) / 1024
+
+
+def simulated_month(program: Path) -> tuple[float, float]:
+    """The KiB of heap that the history holds after an hour, and after a month."""
+    hour, month = subprocess.run([program], check=True, capture_output=True, text=True).stdout.split()
+    return int(hour) / 1024, int(month) / 1024

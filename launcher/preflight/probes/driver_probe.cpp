@@ -45,11 +45,11 @@ class GpuReader {
     read_identity();
     read_mig();
     if (detail == GpuDetail::identity) return;
-    if (detail == GpuDetail::load) return read_load();
     if (nvml::Memory memory{}; ask(nvml::kMemory, &memory)) {
       gpu_.total_bytes = memory.total;
       gpu_.used_bytes = memory.used;
     }
+    if (detail == GpuDetail::load) return read_load();
     if (int mode = 0; ask(nvml::kComputeMode, &mode)) gpu_.compute_mode = mode;
     // Drivers before 550 cannot be asked, so the names of Grace's GPUs count too.
     unsigned node = 0;

@@ -88,6 +88,8 @@ Ranks failed_unprompted(const Analysis& analysis, bool (RankAnalysis::*sort)() c
 Diagnosis from_finding(const Analysis& analysis, const Finding& finding) {
   return {.cause = analysis.catalogue.find(finding.id),
           .confidence = finding.in_doubt ? Confidence::likely : Confidence::confirmed,
+          .rank = finding.rank,
+          .ranks = finding.rank ? std::vector{*finding.rank} : std::vector<int>(),
           .host = finding.host,
           .grounds = &finding};
 }
@@ -143,14 +145,15 @@ std::optional<Diagnosis> stopped_before_any_failure(const Analysis& analysis) {
   return diagnosis;
 }
 
-/// A rank's own clear failure outranks only the loss of a node, which it may have brought on.
+/// A rank's own clear failure outranks only what it may have brought on: the loss of a node, or a
+/// line that matches --fail-pattern.
 std::optional<Diagnosis> ended_by_the_launcher(const Analysis& analysis) {
   const Finding* finding = ending_finding(analysis);
   if (!finding) return std::nullopt;
   const RankAnalysis* culprit =
       first_to_fail(failed_unprompted(analysis, &RankAnalysis::is_culprit));
-  if (finding->id == cause_id::kNodeLost && culprit && !culprit->outcome->stopped_by_launcher &&
-      !may_be_secondary(culprit->failure->precedence))
+  if (scan::is_one_of(finding->id, {cause_id::kNodeLost, cause_id::kFailPattern}) && culprit &&
+      !culprit->outcome->stopped_by_launcher && !may_be_secondary(culprit->failure->precedence))
     return std::nullopt;
   return from_finding(analysis, *finding);
 }

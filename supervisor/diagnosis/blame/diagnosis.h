@@ -94,6 +94,7 @@ struct Diagnosis {
   std::variant<RankFailed, Stall, Stopped, Unfinished, const Finding*> grounds;
   std::vector<Sign> signs;
   const Clue* later_error = nullptr;  // in a log, so the failure may be an earlier run's
+  const LastSave* tripped_over = nullptr;
 
   /// Sets the rank, the ranks and the host.
   void point_at(const Ranks& blamed);
@@ -117,6 +118,9 @@ std::optional<Diagnosis> diagnose_dumps(const Analysis& analysis,
 
 /// Adds the signs, and lets those that came true replace the cause.
 void refine(const Analysis& analysis, Diagnosis& diagnosis);
+
+/// One of those: the failure is about a file that an earlier attempt left incomplete.
+void refine_from_saves(const Analysis& analysis, Diagnosis& diagnosis);
 
 /// Null if none fits.
 const Detail* find_detail(const Cause& cause, const Clue& clue);

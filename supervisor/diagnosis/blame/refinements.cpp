@@ -169,9 +169,9 @@ void compare_timed_out_calls(const Analysis& analysis, Diagnosis& diagnosis) {
   }
 }
 
-constexpr std::array kRefinements = {refine_from_kernel_log, refine_from_warnings,
-                                     refine_from_spawning,   refine_from_checks,
-                                     allow_for_other_runs,   compare_timed_out_calls};
+constexpr std::array kRefinements = {
+    refine_from_kernel_log, refine_from_warnings,    refine_from_spawning, refine_from_checks,
+    allow_for_other_runs,   compare_timed_out_calls, refine_from_saves};
 
 }  // namespace
 

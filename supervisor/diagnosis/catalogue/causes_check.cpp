@@ -38,6 +38,17 @@ CauseGroup check_causes() {
                       "well below their clock. The whole job goes at its pace.",
        .fixes = {{"compare its data, its extra work and its machine with the others'"}}},
 
+      {.id = kRunningOut,
+       .explanation =
+           "Host or GPU memory, open files, disk space or shared memory has been growing "
+           "steadily, and at that pace will soon reach its limit. Nothing is stopped.",
+       .fixes = {{"find what the script keeps from step to step, or raise the limit"}}},
+
+      {.id = kScriptChanged,
+       .explanation = "The script's file was changed while the job ran, so a restart runs other "
+                      "code than the attempt before it.",
+       .fixes = {{"if that was not meant, run long jobs from a copy of the code"}}},
+
       {.id = kOutputLost,
        .explanation = "Some of the ranks' output could not be written, as on a full disk. The job "
                       "went on without it.",

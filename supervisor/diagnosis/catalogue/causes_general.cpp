@@ -128,6 +128,27 @@ CauseGroup general_causes() {
                       "still inside that block when it passed.",
        .fixes = {{"find what the block was waiting for, or give it longer"}}},
 
+      {.id = kIncompleteCheckpoint,
+       .headline = "tripped over an incomplete checkpoint",
+       .explanation =
+           "An earlier attempt ended while a rank was saving, and this one failed on what "
+           "that left. Every restart will, until the script resumes from another.",
+       .alternative = "the error may have another reason, and only happen to follow that save",
+       .fixes = {{"save under a temporary name, and rename the file or folder when it is whole"}}},
+
+      {.id = kDiverged,
+       .headline = "diverged",
+       .explanation = "The loss that a rank prints has stayed NaN or infinite. This is a warning, "
+                      "unless --fail-on-nan makes it end the attempt.",
+       .fixes =
+           {{"resume from before that, with a lower learning rate, gradient clipping or bf16"}},
+       .whole_job = true},
+
+      {.id = kFailPattern,
+       .headline = "printed a line that ends the attempt",
+       .explanation = "A line of a rank's output matched --fail-pattern.",
+       .fixes = {{"read the output before that line; if it is harmless, narrow the pattern"}}},
+
       {.id = kUnkillableRank,
        .headline = "outlived SIGKILL",
        .explanation =

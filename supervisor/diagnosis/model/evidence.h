@@ -9,6 +9,7 @@
 
 #include "supervisor/diagnosis/model/collectives.h"
 #include "supervisor/diagnosis/model/finding.h"
+#include "supervisor/diagnosis/model/history.h"
 #include "supervisor/diagnosis/model/verdict.h"
 
 namespace ddprun {
@@ -17,6 +18,7 @@ struct Space {
   uint64_t total_bytes = 0;
   uint64_t free_bytes = 0;
 };
+BOOST_DESCRIBE_STRUCT(Space, (), (total_bytes, free_bytes))
 
 struct Sender {
   int pid = 0;
@@ -113,6 +115,7 @@ struct RankOutcome {
   std::vector<CrashRecord> crashes;
   std::optional<CollectiveRecord> collectives;  // unset if it had no reader, or none was asked
   std::vector<ChangedVariable> changed_variables;
+  std::optional<RankHistory> history;  // of a live run
 
   std::optional<Warning> warning;  // the latest
   bool handles_sigterm = false;    // as seen when the launcher got one
@@ -156,6 +159,8 @@ struct NodeEvidence {
   std::string log_folder;  // set if the ranks' output went to files there
   std::optional<Interruption> interruption;
   std::vector<std::string> flight_recorder_dumps;
+  NodeHistory history;
+  MemoryBounds memory_bounds;
 };
 
 struct Evidence {

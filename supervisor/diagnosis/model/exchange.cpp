@@ -8,7 +8,6 @@
 
 namespace ddprun {
 
-BOOST_DESCRIBE_STRUCT(Space, (), (total_bytes, free_bytes))
 BOOST_DESCRIBE_STRUCT(Sender, (), (pid, uid, command))
 BOOST_DESCRIBE_STRUCT(NativeFrame, (), (library, function))
 BOOST_DESCRIBE_STRUCT(FaultMapping, (), (path, deleted, file_offset, file_size, filesystem))
@@ -22,7 +21,7 @@ BOOST_DESCRIBE_STRUCT(RankOutcome, (),
                       (rank, local_rank, host, pid, warning, handles_sigterm, exit_code, signal,
                        core_dumped, ended_at, unkillable, oom_kill_age, stopped_by_launcher,
                        snapshots, stdout_tail, stderr_tail, error_file, crashes, collectives,
-                       changed_variables))
+                       changed_variables, history))
 BOOST_DESCRIBE_STRUCT(Volume, (), (path, space, free_inodes))
 BOOST_DESCRIBE_STRUCT(Interruption, (),
                       (signal, from_terminal, sender, cause_id, evidence, requeued))
@@ -30,7 +29,7 @@ BOOST_DESCRIBE_STRUCT(NodeEvidence, (),
                       (host, platform, cgroup_oom_kills, machine_oom_kills, memory_limit_bytes,
                        memory_peak_bytes, shm_at_peak, descriptor_limit, volumes, kernel_log,
                        visible_gpus, gpu_bus_ids, interpreter, crash_capture, log_folder,
-                       interruption, flight_recorder_dumps))
+                       interruption, flight_recorder_dumps, history, memory_bounds))
 BOOST_DESCRIBE_STRUCT(Evidence, (), (ranks, nodes, findings, silent_for))
 
 namespace {
@@ -63,11 +62,16 @@ void shorten(Evidence& evidence, size_t tail_bytes) {
     keep_first(rank.snapshots, items + 1);
     keep_first(rank.crashes, items + 1);
     keep_first(rank.changed_variables, items);
+    if (rank.history && items < 4 && rank.stopped_by_launcher) rank.history->use.reset();
+    if (rank.history && items == 0) rank.history->last_step.clear();
     if (rank.collectives) keep_last_groups(*rank.collectives, items / 2 + 1);
     for (ProcessSnapshot& process : rank.snapshots) keep_first(process.stack, items);
     for (CrashRecord& crash : rank.crashes) keep_first(crash.backtrace, items);
   }
-  for (NodeEvidence& node : evidence.nodes) keep_first(node.kernel_log, items);
+  for (NodeEvidence& node : evidence.nodes) {
+    keep_first(node.kernel_log, items);
+    keep_first(node.history.saves, items / 2 + 1);
+  }
 }
 
 void drop_empty_members(codec::Json& json) {

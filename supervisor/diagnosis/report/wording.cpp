@@ -8,6 +8,7 @@
 #include "supervisor/base/text.h"
 #include "supervisor/diagnosis/model/exit_status.h"
 #include "supervisor/diagnosis/report/farewell_wording.h"
+#include "supervisor/diagnosis/report/history_wording.h"
 #include "supervisor/diagnosis/report/report.h"
 #include "supervisor/diagnosis/report/standoff_wording.h"
 #include "supervisor/diagnosis/scan/scan.h"
@@ -77,8 +78,9 @@ class Writer {
     verdict_.interrupted = diagnosis_.interrupted;
     if (verdict_.id == cause_id::kGpuCountMismatch) add_gpus_seen();
     add_changed_variables();
+    const bool advice_fits = add_history(analysis_, diagnosis_, verdict_);
     add_pointers();
-    if (diagnosis_.cause) add_advice(*diagnosis_.cause);
+    if (diagnosis_.cause && advice_fits) add_advice(*diagnosis_.cause);
     make_printable(verdict_);
     return std::move(verdict_);
   }

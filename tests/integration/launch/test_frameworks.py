@@ -84,3 +84,30 @@ def test_ten_healthy_runs_give_no_warning_and_the_losses_that_they_have_without_
     assert len(expected) >= 60
     for _ in range(10):
         assert losses("--watch=1") == expected
+
+
+@pytest.mark.parametrize(
+    ("script", "changes"),
+    [
+        (
+            "hf_trainer.py",
+            {"max_steps=6": "max_steps=30, learning_rate=1e30", "disable_tqdm=True": "disable_tqdm=False"},
+        ),
+        (
+            "with_lightning.py",
+            {
+                "lr=0.1": "lr=1e30",
+                "randn(48": "randn(480",
+                "        return loss": "        self.log('train_loss', loss, prog_bar=True)\n"
+                "        __import__('time').sleep(0.1)\n        return loss",
+            },
+        ),
+    ],
+)
+def test_trainer_that_diverges_is_announced(box, script, changes):
+    text = (SCRIPTS / script).read_text()
+    for old, new in changes.items():
+        text = text.replace(old, new)
+    box.write("job.py", text)
+    run = box.run("--nproc=2", "job.py", python=PYTHON)
+    assert (run.code, run.stderr.count("warning[diverged]")) == (0, 1)
