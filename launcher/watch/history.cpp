@@ -48,7 +48,7 @@ OutputMeter& History::meter(int local_rank, Source source) {
   return ranks_.at(local_rank).meters.at(static_cast<size_t>(source));
 }
 
-bool History::add(int local_rank, const RankUsage& usage, double now) {
+bool History::add(int local_rank, const RankSample& usage, double now) {
   Rank& rank = ranks_.at(local_rank);
   rank.memory.add(now, usage.memory);
   if (usage.tree) {
@@ -86,11 +86,11 @@ bool History::has_prompted(int local_rank) const {
 }
 
 // After `continue` the prompt may stay the last output, so the rank must also wait for input.
-bool History::is_in_debugger(int local_rank, const RankUsage::Tree& tree) const {
+bool History::is_in_debugger(int local_rank, const RankSample::Tree& tree) const {
   const bool shows_prompt = std::ranges::any_of(
       ranks_.at(local_rank).meters, [](const auto& each) { return each.seen().ends_with_prompt; });
-  return tree.is_traced || (tree.input == RankUsage::Input::may_await && shows_prompt) ||
-         (tree.input == RankUsage::Input::awaits && has_prompted(local_rank));
+  return tree.is_traced || (tree.input == RankSample::Input::may_await && shows_prompt) ||
+         (tree.input == RankSample::Input::awaits && has_prompted(local_rank));
 }
 
 void History::Gauge::add(const Space& space, double now) {

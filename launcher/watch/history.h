@@ -32,8 +32,8 @@ class History {
   OutputMeter& meter(int local_rank, Source source);
 
   /// Returns whether the rank is saving or compiling.
-  bool add(int local_rank, const RankUsage& usage, double now);
-  bool is_in_debugger(int local_rank, const RankUsage::Tree& tree) const;
+  bool add(int local_rank, const RankSample& usage, double now);
+  bool is_in_debugger(int local_rank, const RankSample::Tree& tree) const;
   void add(const NodeUsage& usage, double now);
   void add_gpu(int local_rank, const Space& memory, double now);
   /// Of the node as a whole, as when collectives advance.

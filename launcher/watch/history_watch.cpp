@@ -75,7 +75,7 @@ Finding diverged_finding(const OutputMeter::Divergence& seen, int rank, const st
 }  // namespace
 
 struct HistoryWatch::RanksLook {
-  std::map<int, RankUsage> ranks;
+  std::map<int, RankSample> ranks;
   bool with_tree = false;
   double cost = 0;
 };

@@ -72,8 +72,8 @@ bool is_compiler(const os::ProcessInfo& process) {
          contains(os::read_command_line(process.pid), "_inductor/compile_worker");
 }
 
-RankUsage::Input input_wait_of(const os::ProcessInfo& process) {
-  using enum RankUsage::Input;
+RankSample::Input input_wait_of(const os::ProcessInfo& process) {
+  using enum RankSample::Input;
   if (process.state != 'S') return none;
   const os::BlockedCall call = os::read_blocked_call(process.pid);
   if (call.name == "read") return call.file == open_file_of(process.pid, 0) ? awaits : none;
@@ -95,8 +95,8 @@ ProcessLimits parse_process_limits(std::string_view limits) {
   return {soft("Max open files"), soft("Max address space"), soft("Max data size")};
 }
 
-std::optional<RankUsage> UsageReader::read(bool with_tree, bool with_input) {
-  RankUsage usage;
+std::optional<RankSample> UsageReader::read(bool with_tree, bool with_input) {
+  RankSample usage;
   if (with_tree || main_ == 0) usage.tree = read_tree(with_input);
   for (auto& [pid, process] : processes_) {
     // There are many of these, and what they write is no checkpoint.
@@ -114,7 +114,7 @@ std::optional<RankUsage> UsageReader::read(bool with_tree, bool with_input) {
   return usage;
 }
 
-RankUsage::Tree UsageReader::read_tree(bool with_input) {
+RankSample::Tree UsageReader::read_tree(bool with_input) {
   const auto now = os::Clock::now();
   const double seconds =
       std::chrono::duration<double>(now - std::exchange(tree_read_at_, now)).count();
@@ -122,7 +122,7 @@ RankUsage::Tree UsageReader::read_tree(bool with_input) {
   const auto idle_ticks = std::max<uint64_t>(
       1,
       static_cast<uint64_t>(kBusyCpuShare * seconds * static_cast<double>(::sysconf(_SC_CLK_TCK))));
-  RankUsage::Tree tree;
+  RankSample::Tree tree;
   auto before = std::exchange(processes_, {});
   uint64_t largest = 0;
   std::vector<pid_t> pids = {rank_};
@@ -140,8 +140,8 @@ RankUsage::Tree UsageReader::read_tree(bool with_input) {
     tree.is_traced = tree.is_traced || info->state == 't';
     // A DataLoader's workers always poll.
     if (with_input) {
-      const RankUsage::Input input = input_wait_of(*info);
-      if (input == RankUsage::Input::awaits || info->pid == main_)
+      const RankSample::Input input = input_wait_of(*info);
+      if (input == RankSample::Input::awaits || info->pid == main_)
         tree.input = std::max(tree.input, input);
     }
     tree.others_memory += memory->own;

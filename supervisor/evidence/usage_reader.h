@@ -22,7 +22,7 @@ struct OpenSave {
   bool by_main = false;    // and not by a helper, which may outlive the rank
 };
 
-struct RankUsage {
+struct RankSample {
   pid_t main = 0;  // its largest process, which behind a wrapper is not the rank's own
   uint64_t memory = 0;
   uint64_t address_space = 0;
@@ -51,7 +51,7 @@ class UsageReader {
 
   /// The look at its whole tree of processes costs far more than the rest, and is taken anyway the
   /// first time. `Tree::input` is read only on request. Unset once the rank is dying or gone.
-  std::optional<RankUsage> read(bool with_tree, bool with_input);
+  std::optional<RankSample> read(bool with_tree, bool with_input);
 
  private:
   struct File {
@@ -65,7 +65,7 @@ class UsageReader {
     bool loads_data = false;
     std::map<int, File> files;
   };
-  RankUsage::Tree read_tree(bool with_input);
+  RankSample::Tree read_tree(bool with_input);
   void read_saves(pid_t pid, Process& process, std::vector<OpenSave>& saves) const;
 
   pid_t rank_;

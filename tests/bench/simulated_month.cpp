@@ -22,7 +22,7 @@ void live_through(History& history, int second) {
   const uint64_t noise = static_cast<uint64_t>(second) * 7919 % 1000 << 10;
   const bool is_full_look = second % 30 == 0;
   for (int rank = 0; rank < kRanks; ++rank) {
-    RankUsage usage{.memory = 4 * kGibibyte + noise};
+    RankSample usage{.memory = 4 * kGibibyte + noise};
     if (is_full_look) usage.tree = {kGibibyte + noise, 200, {1024}, /*has_worked=*/true};
     if (second % 300 < 5)
       usage.saves = {{fmt::format("/out/checkpoint-{:07}/{}.pt", second / 300, rank), true, true}};
