@@ -115,7 +115,7 @@ class Job {
   std::optional<rdzv::Session> session_;
   std::optional<NetworkSurvey> survey_;
   std::unique_ptr<Attempt> attempt_;
-  std::optional<JobFiles> files_;
+  std::optional<FileHistory> files_;
   std::optional<HistoryWatch> history_watch_;
   std::optional<NodeWatch> watch_;
   std::optional<WatchJudge> watch_judge_;

@@ -15,6 +15,12 @@
 #include "supervisor/os/files.h"
 
 namespace ddprun {
+
+struct LogPiece {
+  std::string text;
+  uint64_t end = 0;
+};
+
 namespace {
 
 // Shares of a core.
@@ -40,11 +46,6 @@ double thread_cpu_seconds() {
   ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
   return static_cast<double>(used.tv_sec) + static_cast<double>(used.tv_nsec) / 1e9;
 }
-
-struct LogPiece {
-  std::string text;
-  uint64_t end = 0;
-};
 
 /// What was written after `offset`, or the end of that.
 LogPiece read_log_piece(const std::string& path, uint64_t offset) {
@@ -87,7 +88,7 @@ struct HistoryWatch::MachineLook {
 };
 
 HistoryWatch::HistoryWatch(const Services& services, const JobSpec& spec, Attempt& attempt,
-                           JobFiles& files, Settings settings, HistoryListener listener)
+                           FileHistory& files, Settings settings, HistoryListener listener)
     : services_(services),
       spec_(spec),
       attempt_(attempt),

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "launcher/spec/job_spec.h"
+#include "launcher/watch/file_history.h"
 #include "launcher/watch/history.h"
-#include "launcher/watch/job_files.h"
 #include "launcher/watch/stack_look.h"
 #include "supervisor/attempt.h"
 #include "supervisor/os/child_task.h"
@@ -31,7 +31,7 @@ class HistoryWatch {
     std::vector<std::string> folders;  // that the job writes to, besides the working one
   };
   /// The spec, the attempt and the files must outlive it. Make it before the loop runs on.
-  HistoryWatch(const Services& services, const JobSpec& spec, Attempt& attempt, JobFiles& files,
+  HistoryWatch(const Services& services, const JobSpec& spec, Attempt& attempt, FileHistory& files,
                Settings settings, HistoryListener listener);
 
   void add_stack(pid_t pid, std::string_view dump) { stacks_.add_stack(pid, dump); }
@@ -65,7 +65,7 @@ class HistoryWatch {
   Services services_;
   const JobSpec& spec_;
   Attempt& attempt_;
-  JobFiles& files_;
+  FileHistory& files_;
   Settings settings_;
   HistoryListener listener_;
   os::Clock::time_point started_ = os::Clock::now();

@@ -1,4 +1,4 @@
-#include "launcher/watch/job_files.h"
+#include "launcher/watch/file_history.h"
 
 #include <fmt/format.h>
 
@@ -16,10 +16,11 @@ constexpr size_t kMaxSavesKnown = 16;
 
 }  // namespace
 
-JobFiles::JobFiles(os::EventLoop& loop, const JobSpec& spec, std::function<void(Finding)> warn)
+FileHistory::FileHistory(os::EventLoop& loop, const JobSpec& spec,
+                         std::function<void(Finding)> warn)
     : spec_(spec), warn_(std::move(warn)), script_reader_(loop), saves_reader_(loop) {}
 
-void JobFiles::check_script(int attempt) {
+void FileHistory::check_script(int attempt) {
   const rdzv::Config& job = spec_.rendezvous;
   const EntryPoint& entry = spec_.entry;
   if ((job.max_restarts == 0 && job.min_nodes == job.max_nodes) || script_reader_.stuck() ||
@@ -45,8 +46,8 @@ void JobFiles::check_script(int attempt) {
   });
 }
 
-void JobFiles::check_saves(std::vector<LastSave> saves,
-                           std::function<void(std::vector<LastSave>)> done) {
+void FileHistory::check_saves(std::vector<LastSave> saves,
+                              std::function<void(std::vector<LastSave>)> done) {
   if (script_reader_.busy()) {  // its warning belongs in this attempt's verdict
     after_script_ = [=, this] { check_saves(saves, done); };
     return;
@@ -66,8 +67,8 @@ void JobFiles::check_saves(std::vector<LastSave> saves,
       });
 }
 
-std::vector<JobFiles::Known> JobFiles::examine(const std::vector<LastSave>& saves,
-                                               const std::vector<Known>& earlier) {
+std::vector<FileHistory::Known> FileHistory::examine(const std::vector<LastSave>& saves,
+                                                     const std::vector<Known>& earlier) {
   std::vector<Known> all;
   std::set<std::string> seen;
   std::set<std::string> doubtful;

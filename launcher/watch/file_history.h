@@ -13,9 +13,9 @@ namespace ddprun {
 
 /// What is remembered of the job's files from one attempt to the next: its script, and the saves
 /// that an attempt's end cut short.
-class JobFiles {
+class FileHistory {
  public:
-  JobFiles(os::EventLoop& loop, const JobSpec& spec, std::function<void(Finding)> warn);
+  FileHistory(os::EventLoop& loop, const JobSpec& spec, std::function<void(Finding)> warn);
 
   /// At the start of each attempt.
   void check_script(int attempt);
