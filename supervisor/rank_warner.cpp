@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <csignal>
 
+#include "supervisor/base/strings.h"
 #include "supervisor/base/text.h"
+#include "supervisor/os/files.h"
 
 namespace ddprun {
 namespace {
@@ -22,6 +24,17 @@ os::ProcessInfo program_of(pid_t rank, const std::vector<os::ProcessInfo>& all) 
   const auto python =
       std::ranges::find_if(tree, [](const auto& each) { return os::is_python(each.pid); });
   return python != tree.end() ? *python : os::read_process(rank).value_or(os::ProcessInfo{rank});
+}
+
+/// As a handler often has it do while it saves.
+bool ignores_sigterm(pid_t pid) {
+  constexpr std::string_view kKey = "SigIgn:";
+  const std::string status = os::read_file(fmt::format("/proc/{}/status", pid)).value_or("");
+  return std::ranges::any_of(split(status, '\n'), [&](std::string_view line) {
+    if (!line.starts_with(kKey)) return false;
+    const uint64_t ignored = to_integer<uint64_t>(trim(line.substr(kKey.size())), 16).value_or(0);
+    return (ignored >> (SIGTERM - 1) & 1) != 0;
+  });
 }
 
 int signal_to_save(const os::ProcessInfo& program) {
@@ -100,12 +113,14 @@ std::vector<pid_t> RankWarner::before_sigterm() {
   retry_timer_.cancel();
   const auto all = processes_.list();
   const double now = ranks_.seconds_running();
+  // A second one would end a rank that has saved, and whose Python has dropped its handlers.
+  const bool all_have_had_it = requeues_ && processes_.guard_was_sent(SIGTERM);
   std::vector<pid_t> to_terminate;
   ranks_.each_live([&](RankOutcome& rank) {
     const os::ProcessInfo program = program_of(*rank.pid, all);
-    rank.handles_sigterm = program.catches(SIGTERM);
+    rank.handles_sigterm = program.catches(SIGTERM) || ignores_sigterm(program.pid);
     const bool needs_usr1 = requeues_ && !rank.handles_sigterm && program.catches(SIGUSR1);
-    if (!needs_usr1) to_terminate.push_back(*rank.pid);
+    if (!needs_usr1 && !all_have_had_it) to_terminate.push_back(*rank.pid);
     if (!requeues_ || (rank.warning && rank.warning->signal != 0 && rank.warning->until > now))
       return;
     const int signal = needs_usr1 ? SIGUSR1 : rank.handles_sigterm ? SIGTERM : 0;

@@ -273,11 +273,11 @@ void JobPolicy::on(const EndForeseen& event) {
   if (!event.is_kill) {
     if (phase_ != Phase::running || interruption_ || std::exchange(round_.is_warned, true)) return;
     if (place_->node_rank == 0 || !spec_.rendezvous.step_only) {
-      announce(Remark{fmt::format("{} in {}; warning the ranks to save and leave",
-                                  event.cause_id == cause_id::kSchedulerPreempted
-                                      ? "the job is preempted, and must end"
-                                      : "the time limit comes",
-                                  format_duration(event.seconds_left))});
+      const std::string why =
+          event.cause_id == cause_id::kSchedulerPreempted
+              ? "the job is being preempted"
+              : "the time limit comes in " + format_duration(event.seconds_left);
+      announce(Remark{why + "; warning the ranks to save and leave"});
     }
     effects_.emplace_back(WarnRanks{event.cause_id, from_seconds(event.seconds_left)});
     return;

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <chrono>
 
 #include "supervisor/base/strings.h"
 #include "supervisor/base/text.h"
@@ -12,8 +11,6 @@
 
 namespace ddprun {
 namespace {
-
-constexpr std::chrono::seconds kRequeueLimit{10};
 
 std::optional<double> limit_within(const SlurmJob& job, double lead) {
   if (!job.start_time || !job.end_time || job.preempted) return std::nullopt;
@@ -29,8 +26,8 @@ std::string why_slurm_refuses(const SlurmJob& job) {
 }  // namespace
 
 WarningPlan plan_warning(const SlurmJob& job, double lead, int64_t now) {
-  if (!job.is_running() || !job.end_time) return {};
-  const auto left = static_cast<double>(*job.end_time - now);
+  if (!job.is_running() || (!job.end_time && !job.preempted)) return {};
+  const auto left = static_cast<double>(job.end_time.value_or(now) - now);
   if (job.preempted) return {0, left, cause_id::kSchedulerPreempted};
   // A job that is warned as it starts would be requeued for ever, and never get on.
   if (const auto limit = limit_within(job, lead)) lead = *limit / 2;
@@ -73,8 +70,7 @@ std::optional<RequeueResult> result_without_asking(const SlurmJob& job) {
 
 RequeueResult requeue_slurm_job(const Environment& environment) {
   // Slurm would requeue a cancelled job too, so its state has to be known.
-  auto job = ask_slurm_job(environment);
-  if (!job) job = ask_slurm_job(environment);
+  const auto job = ask_slurm_job(environment, kScontrolPatient);
   const auto program = os::find_program("scontrol", environment);
   if (!job || !program) return {false, "scontrol is missing or gives no answer"};
   if (auto result = result_without_asking(*job)) return *result;
@@ -84,9 +80,10 @@ RequeueResult requeue_slurm_job(const Environment& environment) {
   const std::string name = slurm_job_name(environment);
   const std::string output = os::run_helpers(
       {{"/bin/sh", {"-c", kWrapper, *program, name}, environment, /*blocks_signals=*/true}},
-      kRequeueLimit)[0];
+      kScontrolPatient)[0];
   const std::string_view said = trim(output);
-  if (said.ends_with("accepted") || ask_slurm_job(environment).value_or(SlurmJob{}).requeued)
+  if (said.ends_with("accepted") ||
+      ask_slurm_job(environment, kScontrolPatient).value_or(SlurmJob{}).requeued)
     return {true, "ddprun ran: scontrol requeue " + name};
   return {false, said.empty() ? "scontrol requeue gave no answer"
                               : "scontrol requeue said: " + printable(said)};

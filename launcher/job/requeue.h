@@ -33,7 +33,7 @@ struct RequeueResult {
 /// Nothing if the job is now to be requeued.
 std::optional<RequeueResult> result_without_asking(const SlurmJob& job);
 
-/// Blocks for at most 15 s.
+/// Blocks for three times `kScontrolPatient` at most.
 RequeueResult requeue_slurm_job(const Environment& environment);
 
 void add_requeue_result(const RequeueResult& result, Report& report);

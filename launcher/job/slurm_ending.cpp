@@ -23,6 +23,14 @@ int kill_wait_in(std::string_view configuration) {
   return kUsualKillWait;
 }
 
+double grace_time_in(std::string_view configuration) {
+  constexpr std::string_view kKey = " GraceTime=";
+  const size_t key = configuration.find(kKey);
+  if (key == std::string_view::npos) return 0;
+  const std::string_view rest = configuration.substr(key + kKey.size());
+  return to_integer(rest.substr(0, rest.find_first_of(" \n"))).value_or(0);
+}
+
 }  // namespace
 
 void read_slurm_job(std::string_view description, const Environment& environment,
@@ -57,7 +65,9 @@ std::optional<double> seconds_until_kill(const SlurmJob& job, std::string_view c
                                          int64_t now) {
   if (!job.is_running()) return kill_wait_in(configuration);
   // Preemption's GraceTime begins with SIGTERM, and ends as a time limit does.
-  if (!job.preempted || !job.end_time) return std::nullopt;
+  if (!job.preempted) return std::nullopt;
+  // Slurm shows no end for a job without a time limit, even then.
+  if (!job.end_time) return grace_time_in(configuration) + kill_wait_in(configuration);
   return std::max<int64_t>(*job.end_time - now, 0) + kill_wait_in(configuration);
 }
 
@@ -72,10 +82,13 @@ std::optional<double> add_slurm_evidence(Interruption& interruption,
   const bool asks = number("SLURM_NODEID").value_or(0) < kNodesThatAsk &&
                     number("SLURM_LOCALID").value_or(0) == 0;
   if (asks) {
-    const auto answers = ask_scontrol({job_question(environment), {"show", "config"}}, environment);
+    const std::string partition = lookup(environment, "SLURM_JOB_PARTITION").value_or("");
+    const auto answers = ask_scontrol(
+        {job_question(environment), {"show", "config"}, {"show", "PartitionName=" + partition}},
+        environment, kScontrolHurried);
     read_slurm_job(answers[0], environment, interruption);
     if (const auto job = parse_slurm_job(answers[0], environment)) {
-      return interruption.signal == SIGTERM ? seconds_until_kill(*job, answers[1], now)
+      return interruption.signal == SIGTERM ? seconds_until_kill(*job, answers[1] + answers[2], now)
                                             : std::nullopt;
     }
   }

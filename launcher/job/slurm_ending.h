@@ -18,7 +18,8 @@ std::optional<double> add_slurm_evidence(Interruption& interruption,
 void read_slurm_job(std::string_view description, const Environment& environment,
                     Interruption& interruption);
 
-/// For a job that got SIGTERM at `now`, in Unix time. `configuration` is `scontrol show config`.
+/// For a job that got SIGTERM at `now`, in Unix time. `configuration` is what scontrol shows of its
+/// own and of the job's partition.
 std::optional<double> seconds_until_kill(const SlurmJob& job, std::string_view configuration,
                                          int64_t now);
 

@@ -22,7 +22,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kSchedulerDeadline = 2s;
-constexpr auto kRequeueDeadline = 20s;
+constexpr auto kLookDeadline = kScontrolPatient + 1s;
+constexpr auto kRequeueDeadline = 3 * kScontrolPatient + 1s;
 constexpr double kSecondsBetweenLooks = 30;  // limits can be changed, and preemption shortens them
 constexpr double kLongestSecondsLeft = 400.0 * 24 * 3600;
 
@@ -70,7 +71,7 @@ void SlurmLink::publish(const JobPolicy::EndForeseen& end) {
 void SlurmLink::look_at_limit() {
   look_timer_.cancel();
   looker_.run(
-      kSchedulerDeadline, [spec = spec_] { return ask_slurm_job(spec->environment); },
+      kLookDeadline, [spec = spec_] { return ask_slurm_job(spec->environment, kScontrolPatient); },
       [this](const auto& answer) { on_looked(answer.value_or(std::nullopt)); });
 }
 

@@ -24,7 +24,8 @@ Result<std::string> save_beside_slurm_output(const Report& report, const JobSpec
            : "slurm-" + slurm_job_name(spec.environment) + "-" + os::random_name(8)) +
       ".json";
   std::vector<std::string> paths;
-  const std::string output = ask_slurm_job(spec.environment).value_or(SlurmJob{}).output;
+  const std::string output =
+      ask_slurm_job(spec.environment, kScontrolHurried).value_or(SlurmJob{}).output;
   if (output.starts_with('/') && !output.starts_with("/dev/"))
     paths.push_back(std::filesystem::path(output).parent_path().string() + name);
   const std::string submitted_in = lookup(spec.environment, "SLURM_SUBMIT_DIR").value_or("");

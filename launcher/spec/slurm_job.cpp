@@ -1,14 +1,10 @@
 #include "launcher/spec/slurm_job.h"
 
-#include <chrono>
-
 #include "supervisor/base/strings.h"
 #include "supervisor/os/helper_process.h"
 
 namespace ddprun {
 namespace {
-
-constexpr std::chrono::milliseconds kScontrolLimit{1800};
 
 /// The job's name comes first and is the user's text, so fields are taken from after JobState.
 std::string_view from_job_field(std::string_view description, const std::string& name) {
@@ -64,7 +60,8 @@ std::string slurm_job_name(const Environment& environment) {
 }
 
 std::vector<std::string> ask_scontrol(const std::vector<std::vector<std::string>>& questions,
-                                      const Environment& environment) {
+                                      const Environment& environment,
+                                      std::chrono::milliseconds limit) {
   const auto program = os::find_program("scontrol", environment);
   if (!program) return std::vector<std::string>(questions.size());
   Environment with_unix_times = environment;
@@ -75,16 +72,18 @@ std::vector<std::string> ask_scontrol(const std::vector<std::vector<std::string>
     // Slurm may be sending SIGTERM to everything in the step.
     commands.push_back({*program, arguments, with_unix_times, /*blocks_signals=*/true});
   }
-  return os::run_helpers(commands, kScontrolLimit);
+  return os::run_helpers(commands, limit);
 }
 
 std::vector<std::string> job_question(const Environment& environment) {
   return {"--oneliner", "show", "job", slurm_job_name(environment)};
 }
 
-std::optional<SlurmJob> ask_slurm_job(const Environment& environment) {
+std::optional<SlurmJob> ask_slurm_job(const Environment& environment,
+                                      std::chrono::milliseconds limit) {
   if (slurm_job_name(environment).empty()) return std::nullopt;
-  return parse_slurm_job(ask_scontrol({job_question(environment)}, environment)[0], environment);
+  return parse_slurm_job(ask_scontrol({job_question(environment)}, environment, limit)[0],
+                         environment);
 }
 
 }  // namespace ddprun

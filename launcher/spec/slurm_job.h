@@ -1,6 +1,7 @@
 // What Slurm's controller says about the job that this launcher runs in.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -10,6 +11,10 @@
 #include "supervisor/os/environment.h"
 
 namespace ddprun {
+
+/// How long scontrol gets: after a stop signal, and when a busy controller can be waited for.
+inline constexpr std::chrono::milliseconds kScontrolHurried{1800};
+inline constexpr std::chrono::milliseconds kScontrolPatient{10'000};
 
 struct SlurmJob {
   std::string state;
@@ -33,14 +38,16 @@ std::optional<SlurmJob> parse_slurm_job(std::string_view description,
 /// "12", or "12_2" for the task of an array whose id stands for all of them. Empty outside Slurm.
 std::string slurm_job_name(const Environment& environment);
 
-/// Runs scontrol once for each list of arguments, side by side, and gives what each printed. Blocks
-/// for at most 2 s.
+/// Runs scontrol once for each list of arguments, side by side, and gives what each printed.
+/// Blocks.
 std::vector<std::string> ask_scontrol(const std::vector<std::vector<std::string>>& questions,
-                                      const Environment& environment);
+                                      const Environment& environment,
+                                      std::chrono::milliseconds limit);
 
 /// The arguments that `parse_slurm_job` reads the answer to.
 std::vector<std::string> job_question(const Environment& environment);
 
-std::optional<SlurmJob> ask_slurm_job(const Environment& environment);
+std::optional<SlurmJob> ask_slurm_job(const Environment& environment,
+                                      std::chrono::milliseconds limit);
 
 }  // namespace ddprun

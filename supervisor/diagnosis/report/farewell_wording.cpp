@@ -78,7 +78,9 @@ void word_farewell(const Farewell& sorted, const Diagnosis& diagnosis, Verdict& 
     if (warning)
       add_line(verdict.notes, "a rank that handles the signal and leaves is taken to have saved");
   }
-  if (sorted.left.empty()) return;
+  // Lightning often waits in a broadcast of its own once it has saved and requeued.
+  const auto was_killed = [](const RankAnalysis* each) { return each->outcome->signal == SIGKILL; };
+  if (sorted.left.empty() || std::ranges::any_of(sorted.left, was_killed)) return;
   const RankOutcome& first = *sorted.left[0]->outcome;
   const bool alike = first.exit_code && std::ranges::all_of(sorted.left, [&](auto* each) {
                        return each->outcome->exit_code == first.exit_code;

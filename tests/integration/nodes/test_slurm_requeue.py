@@ -109,7 +109,7 @@ HOLD = """
             __import__("time").sleep(0.1)
 """
 FRAMEWORK_JOBS = {
-    "trainer": ("        # The signal may", "state.global_step", "self.warned", r"\{'loss': '?([\d.]+)"),
+    "trainer": ("        # The signal may", "state.global_step", "self.warned", r"\{'loss':.*?\}"),
     "lightning": (
         "        # Lightning does",
         "self.global_step",
@@ -133,13 +133,16 @@ def test_a_requeued_job_ends_with_the_losses_of_an_unbroken_run(login, name):
             "-w", "n2,n10", f"--export=ALL,DDPRUN_REPORT=,HOLD={hold}", EXAMPLES / "train.sbatch", python=FRAMEWORKS
         )
 
+    def losses(output):
+        return list(dict.fromkeys(re.findall(loss, output)))  # Trainer prints each on every node
+
     def await_state(job, *states):
         wait_until(lambda: field(login, job, "JobState") in (*states, "FAILED"), states, patience=600)
         assert field(login, job, "JobState") in states, job.output
 
     unbroken = start()
     await_state(unbroken, "COMPLETED")
-    expected = re.findall(loss, unbroken.output)
+    expected = losses(unbroken.output)
     assert len(expected) == 12
     login.call("rm", "-rf", "out")
 
@@ -151,7 +154,7 @@ def test_a_requeued_job_ends_with_the_losses_of_an_unbroken_run(login, name):
     first_run = job.output
     login.call("scontrol", "update", "job", job.id, "StartTime=now")  # Slurm would wait two minutes
     await_state(job, "COMPLETED")
-    before, after = re.findall(loss, first_run), re.findall(loss, job.output[len(first_run) :])
+    before, after = losses(first_run), losses(job.output[len(first_run) :])
     # Lightning may finish the step in which it saved, and then does it again.
     assert before[:5] + after == expected and before == expected[: len(before)], job.output
     assert field(login, job, "Restarts") == "1"

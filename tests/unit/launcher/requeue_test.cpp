@@ -64,6 +64,9 @@ TEST(SlurmJob, SigkillFollowsOnlyIfTheJobIsEnding) {
   EXPECT_EQ(seconds_until_kill(job_with("", "COMPLETING"), kConfiguration, 0), 12);
   EXPECT_EQ(seconds_until_kill(job_with("", "COMPLETING"), "", 0), 30);
   EXPECT_EQ(seconds_until_kill(job_with("PreemptTime=4500"), kConfiguration, 4500), 112);
+  EXPECT_EQ(
+      seconds_until_kill(job_with("PreemptTime=4500 EndTime=Unknown"), "x GraceTime=60 y", 4500),
+      90);
   EXPECT_FALSE(seconds_until_kill(job_with(""), kConfiguration, 4500));
 }
 
