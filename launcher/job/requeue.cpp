@@ -94,7 +94,7 @@ void add_requeue_result(const RequeueResult& result, Report& report) {
   if (result.is_requeued) {
     cause.summary += ", and it was requeued";
     cause.evidence.push_back(result.words);
-    cause.detail = "requeued";
+    cause.detail = farewell::kRequeued;
     cause.fixes.clear();
     return;
   }

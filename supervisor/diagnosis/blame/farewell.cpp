@@ -58,8 +58,11 @@ Farewell sort_ranks(const Analysis& analysis, const Warning* warning, bool was_s
 
 void attach(Farewell sorted, Diagnosis& diagnosis) {
   const auto& details = diagnosis.cause->details;
-  const char* name = sorted.detail();
-  const auto detail = std::ranges::find(details, std::string_view(name ? name : ""), &Detail::name);
+  const NodeEvidence* stopped = std::get<Stopped>(diagnosis.grounds).node;
+  std::string_view name = sorted.detail() ? sorted.detail() : "";
+  if (name == farewell::kSaved && stopped && stopped->interruption->requeued)
+    name = farewell::kRequeued;
+  const auto detail = std::ranges::find(details, name, &Detail::name);
   if (detail == details.end()) return;
   diagnosis.detail = &*detail;
   std::get<Stopped>(diagnosis.grounds).farewell = std::move(sorted);

@@ -11,6 +11,7 @@ struct Diagnosis;
 /// The details of a verdict that say so.
 namespace farewell {
 inline constexpr const char* kSaved = "saved";
+inline constexpr const char* kRequeued = "requeued";  // after that
 inline constexpr const char* kNoHandler = "no-handler";
 inline constexpr const char* kCutShort = "save-cut-short";
 inline constexpr const char* kFailed = "save-failed";

@@ -78,6 +78,7 @@ void word_farewell(const Farewell& sorted, const Diagnosis& diagnosis, Verdict& 
     if (warning)
       add_line(verdict.notes, "a rank that handles the signal and leaves is taken to have saved");
   }
+  if (detail == farewell::kRequeued) verdict.summary += ", and it was requeued";
   // Lightning often waits in a broadcast of its own once it has saved and requeued.
   const auto was_killed = [](const RankAnalysis* each) { return each->outcome->signal == SIGKILL; };
   if (sorted.left.empty() || std::ranges::any_of(sorted.left, was_killed)) return;

@@ -158,3 +158,18 @@ def test_a_requeued_job_ends_with_the_losses_of_an_unbroken_run(login, name):
     # Lightning may finish the step in which it saved, and then does it again.
     assert before[:5] + after == expected and before == expected[: len(before)], job.output
     assert field(login, job, "Restarts") == "1"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not FRAMEWORKS.exists(), reason="`make test-frameworks` installs the frameworks")
+def test_lightning_saves_once_and_requeues_on_slurms_own_warning(login):
+    place, step, warned, _ = FRAMEWORK_JOBS["lightning"]
+    script = (EXAMPLES / "requeue_lightning.py").read_text()
+    login.box.write("main.py", script.replace(place, HOLD.format(step=step, warned=warned)[1:] + place))
+    command = "unset DDPRUN_REPORT; HOLD=1 srun ddprun main.py"
+    job = login.submit("-N1", "--ntasks-per-node=2", "--wrap", command, python=FRAMEWORKS)
+    wait_until(lambda: len(list(login.box.folder.glob("holding?"))) == 2, "step 5", patience=600)
+    login.call("scancel", "--signal=USR1", job.id)
+    assert cause_of(login, job) == ("warning-signal", "requeued")
+    assert [path.name for path in login.box.folder.glob("*.ckpt")] == ["hpc_ckpt_1.ckpt"]
+    assert field(login, job, "Restarts") == "1"
