@@ -107,7 +107,7 @@ class AutoImports:
         self._variables: list[str] = []  # set by code that has not run here
         self._has_extended_path = False
         self._passed: list[str] = []  # modules that the ranks import, after some that should come later
-        self._refused: set[str] = set()
+        self._refused = {"__main__"}
         self._is_blocked = False  # by a module that cannot be passed
         self._in_progress: list[str] = []
         self._lazy_names: set[str] = set()
@@ -154,22 +154,25 @@ class AutoImports:
         self._variables += whole.variables
         self._leave_out = lambda name, reason: None  # the script may never get there
         scope.is_certain = True
+        uses = ["torch._dynamo"] if whole.makes_optimizer else []  # which imports that, for a second or more
         pending = [tree]
-        try:
-            while pending:
-                node = pending.pop()
-                pending += children_of(node)
-                origin = scope.origin(node) if type(node).__name__ == "Attribute" else None
-                if origin is not None and origin.partition(".")[0] in KNOWN_PACKAGES:
+        while pending:
+            node = pending.pop()
+            pending += children_of(node)
+            uses.append((scope.origin(node) or "") if type(node).__name__ == "Attribute" else "")
+        for origin in uses:
+            try:
+                if origin.partition(".")[0] in KNOWN_PACKAGES and not self._is_blocked:
                     self._use(origin, scope)
-            if whole.makes_optimizer and "torch" in sys.modules:
-                self._import("torch._dynamo", scope)  # as each optimizer does, for a second or more
-        except Visible:
-            return
+            except Visible:
+                continue
 
     # Imports.
 
     def _import(self, module: str, scope: Scope) -> None:
+        if module == "__main__":  # which is empty here
+            self._passed.append(module)
+            return
         parts = module.split(".")
         for name in (".".join(parts[:count]) for count in range(1, len(parts) + 1)):
             if name in self._in_progress:
@@ -245,7 +248,7 @@ class AutoImports:
         if module not in sys.modules:
             if len(own_sources(full, sys.path)) > len(own_sources(module, sys.path)):
                 self._import(full, scope)
-        elif name not in vars(sys.modules[module]) and full not in self._lazy_names:
+        elif module != "__main__" and name not in vars(sys.modules[module]) and full not in self._lazy_names:
             if len(own_sources(full, sys.path)) > len(own_sources(module, sys.path)):
                 return self._import(full, scope)
             if not scope.is_certain:
@@ -445,5 +448,6 @@ class AutoImports:
         if origin is None:
             return getattr(function, "attr", None) in HARMLESS_METHODS
         if origin.startswith("random."):
+            self._passed.append("random")  # so no later import may seed
             return not self._imports.has_seeded and origin not in ("random.seed", "random.setstate")
         return any(origin.startswith(each) if each.endswith(".") else origin == each for each in HARMLESS_CALLS)

@@ -178,6 +178,10 @@ def become_rank(channel: Any) -> list[str]:
     return command
 
 
+def path_of_script(target: str) -> str:
+    return os.path.join(os.getcwd(), target) if sys.version_info >= (3, 9) else target  # noqa: UP036
+
+
 def run_script(command: list[str], is_module: bool, preloaded_for: str) -> None:
     if command[2] != preloaded_for and not is_module:  # the path holds ${local_rank}
         set_search_path(is_module, command[2])
@@ -188,7 +192,7 @@ def run_script(command: list[str], is_module: bool, preloaded_for: str) -> None:
 
         runpy._run_module_as_main(command[3])  # type: ignore[attr-defined]
         return
-    path = os.path.join(os.getcwd(), command[2]) if sys.version_info >= (3, 9) else command[2]  # noqa: UP036
+    path = path_of_script(command[2])
     loader = sys.modules["_frozen_importlib_external"].SourceFileLoader("__main__", path)
     main = sys.modules["__main__"].__dict__
     main.update(__file__=path, __cached__=None, __loader__=loader)
@@ -235,6 +239,8 @@ def main() -> None:
     obstacle = obstacle_to_all(is_module, target, set(sys.modules) - at_start)
     if obstacle is not None:
         give_up(launcher, obstacle)
+    if not is_module:  # by which libraries tell a script from a prompt
+        sys.modules["__main__"].__file__ = path_of_script(target)
     import_all(imports, launcher, modules, is_module, target)
     tell(launcher, "ready once" if imports.serve_once else "ready")
 
@@ -257,7 +263,7 @@ def main() -> None:
     imports.watch.set_arguments(["-m", *command[4:]] if is_module else command[2:])
     while signal.sigtimedwait(warnings_of_slurm, 0):
         pass  # it was meant for an earlier attempt
-    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, set(warnings_of_slurm) - mask)
     try:
         run_script(command, is_module, target)
     except SystemExit:

@@ -118,6 +118,17 @@ def test_own_module_does_not_run_on_as_a_rank_that_it_is_not(box):
     assert (box.folder / "ran").read_text() == "0"
 
 
+def test_seed_of_an_import_comes_after_the_scripts_draw(box):
+    box.write("seeder.py", "import random; random.seed(5)")
+    _, run = launch(box, "import random\nrandom.random()\nimport seeder\nprint(random.random())")
+    assert run.stdout.endswith(";0.6229016948897019\n")
+
+
+def test_own_module_may_look_into_the_script(box):
+    box.write("settings.py", "import __main__; SIZE = getattr(__main__, 'SIZE', 0)")
+    assert launch(box, "SIZE = 3\nimport settings\nprint(settings.SIZE)")[1].stdout.endswith(";3\n")
+
+
 def test_module_of_a_package_is_followed_through_relative_imports(box):
     box.write("app/__init__.py", "")
     box.write("app/parts.py", "import second")
