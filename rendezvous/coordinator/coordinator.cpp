@@ -118,6 +118,10 @@ std::vector<Coordinator::Effect> Coordinator::step(Event event, Instant now) {
              },
              event);
   tick();
+  // In the order of their arrival, the connections also lie in memory, which counts in a large job.
+  for (Effect& effect : effects_) {
+    if (auto* send = std::get_if<Send>(&effect)) std::ranges::sort(send->links);
+  }
   return std::exchange(effects_, {});
 }
 
@@ -130,7 +134,7 @@ void Coordinator::receive(LinkId link, Message message) {
   if (auto* hello = std::get_if<msg::Hello>(&message)) return greet(link, std::move(*hello));
   const auto found = links_.find(link);
   if (found == links_.end()) return;
-  Node& node = nodes_.at(found->second);
+  Node& node = *found->second;
   node.heard = now_;
   if (std::exchange(node.warned, false)) answering_again_.push_back(node.hello.host);
   if (std::holds_alternative<msg::Bye>(message)) return on_node_leaving(node);
@@ -345,7 +349,7 @@ void Coordinator::admit(LinkId link, msg::Hello hello) {
   node.heard = now_;
   node.lost_at = kNever;
   node.timed_out = false;
-  links_[link] = node.hello.id;
+  links_[link] = &node;
   if (std::exchange(node.inherited, false)) {
     stranded_ = stranded_ || (node.slot && node.hello.holding);
     if (!node.hello.in_round || node.hello.round != round_) {
@@ -436,7 +440,7 @@ void Coordinator::unlink(const Closed& closed) {
   contenders_.erase(closed.link);
   const auto found = links_.find(closed.link);
   if (found == links_.end()) return;
-  Node& node = nodes_.at(found->second);
+  Node& node = *found->second;
   links_.erase(found);
   edit(node, [&] { node.link.reset(); });
   node.timed_out = closed.timed_out;
@@ -449,7 +453,8 @@ void Coordinator::on_node_leaving(Node& node) {
     // The others elect a successor.
     phase_ = Phase::ended;
     next_remark_ = phase_deadline_ = last_call_ = grow_at_ = kNever;
-    for (const auto& [link, id] : std::exchange(links_, {})) effects_.emplace_back(HangUp{link});
+    for (const auto& [link, linked] : std::exchange(links_, {}))
+      effects_.emplace_back(HangUp{link});
     return nodes_.clear();
   }
   if (node.hello.id == self_) {

@@ -83,6 +83,8 @@ class Coordinator {
   /// `self` is the member on `kOwnLink`.
   Coordinator(Config config, NodeId self, Instant now, std::optional<Takeover> takeover = {});
 
+  Coordinator(const Coordinator&) = delete;  // `links_` points into `nodes_`
+
   std::vector<Effect> step(Event event, Instant now);
   /// When `Tick` is due.
   Instant deadline() const;
@@ -216,8 +218,8 @@ class Coordinator {
   int restarts_ = 0;
   int save_serial_ = 0;
 
-  std::map<NodeId, Node> nodes_;
-  std::unordered_map<LinkId, NodeId> links_;
+  std::unordered_map<NodeId, Node> nodes_;
+  std::unordered_map<LinkId, Node*> links_;
   std::unordered_map<int, NodeId> rank_holders_;  // static rendezvous only
   /// Newcomers whose node rank is taken, held until its holder proves to be alive or is lost.
   std::map<LinkId, msg::Hello> contenders_;

@@ -99,6 +99,7 @@ void Coordinator::fill_slots() {
     chosen.resize(config_.max_nodes);
   }
   std::ranges::sort(chosen, comes_before, &Node::hello);
+  slots_.reserve(chosen.size());
   for (Node* node : chosen) {
     node->slot = slots_.size();
     slots_.push_back({.node = node->hello.id, .host = node->hello.host});
@@ -155,14 +156,18 @@ void Coordinator::start_round(const msg::StoreOpened& store) {
   stall_relayed_ = restart_charged_ = false;
   recent_losses_.clear();
   facts_.clear();
+  std::vector<const msg::Hello*> members;
+  const Command& first = nodes_.at(slots_.front().node).hello.command;
   for (const Slot& slot : slots_) {
-    const Command& command = nodes_.at(slot.node).hello.command;
-    const Command& first = nodes_.at(slots_.front().node).hello.command;
+    const Node& node = nodes_.at(slot.node);
+    members.push_back(&node.hello);
+    add_to_groups(facts_, node.facts, slot.host);
+    const Command& command = node.hello.command;
     const bool is_new = !commands_.has_run(command) || !commands_.has_run(first);
     if (under_way_ && is_new && commands_differ(command, first))
       other_commands_.push_back(slot.host);
   }
-  for (const Slot& slot : slots_) commands_.add_run(nodes_.at(slot.node).hello.command);
+  for (const msg::Hello* member : members) commands_.add_run(member->command);
   if (!under_way_) set_under_way();
   ranks_stuck_ = stranded_ = false;
   idle_since_ = kNever;
@@ -174,23 +179,20 @@ void Coordinator::start_round(const msg::StoreOpened& store) {
     send(nodes_.at(slots_.front().node), msg::Line{std::move(note)});
   }
 
-  std::vector<const msg::Hello*> members;
-  for (const Slot& slot : slots_) {
-    const Node& node = nodes_.at(slot.node);
-    members.push_back(&node.hello);
-    add_to_groups(facts_, node.facts, slot.host);
-  }
   std::vector<Assignment> assignments = assign_ranks(members);
   for (auto& [id, node] : nodes_) {
+    if (node.slot) continue;
+    edit(node, [&node = node] { node.survivor = false; });
+    if (node.ready) tell_spare(node);
+  }
+  effects_.reserve(effects_.size() + slots_.size());
+  for (Slot& slot : slots_) {
+    Node& node = nodes_.at(slot.node);
     edit(node, [&] {
-      node.survivor = node.slot.has_value();
-      node.ready = node.ready && !node.slot;
+      node.survivor = true;
+      node.ready = false;
     });
-    if (!node.slot) {
-      if (node.ready) tell_spare(node);
-      continue;
-    }
-    Assignment& assignment = slots_[*node.slot].assignment = std::move(assignments[*node.slot]);
+    Assignment& assignment = slot.assignment = std::move(assignments[*node.slot]);
     assignment.restart_count = restarts_;
     assignment.max_restarts = config_.max_restarts;
     assignment.master_port = store.port;

@@ -1,7 +1,8 @@
 // Takes N members through one round, from hello to verdict, with every message encoded and decoded.
-// Prints the seconds and the peak memory in KiB, which cover the members and the coordinator.
+// Prints the CPU seconds and the peak memory in KiB, which cover the members and the coordinator.
 #include <cstdio>
 #include <cstdlib>
+#include <ctime>
 #include <fstream>
 
 #include "tests/unit/rendezvous/cluster.h"
@@ -15,6 +16,8 @@ int main(int argc, char** argv) {
   }
   simulation::Cluster cluster(1);
   cluster.through_wire = true;
+  cluster.keeps_notices = false;
+  cluster.finishes_turns = true;
   int verdicts = 0;
   cluster.on_notice = [&](simulation::Cluster::Launcher& node, const Notice& notice) {
     if (const auto* started = std::get_if<Started>(&notice)) {
@@ -26,15 +29,16 @@ int main(int argc, char** argv) {
     }
   };
 
-  const auto start = std::chrono::steady_clock::now();
+  const std::clock_t start = std::clock();
   Config config{.backend = Backend::c10d, .min_nodes = members, .max_nodes = members, .ranks = 8};
   for (int i = 0; i < members; ++i) {
     config.host_name = "n" + std::to_string(i);
     config.is_host = i == 0;
     cluster.call(cluster.start(config), Member::Join{"versions"});
+    cluster.run({});
   }
   cluster.run(std::chrono::seconds(1));
-  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  const double elapsed = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
   if (verdicts != members) {
     std::fprintf(stderr, "only %d of %d members heard the verdict\n", verdicts, members);
     return 1;
@@ -44,6 +48,6 @@ int main(int argc, char** argv) {
   for (std::string word; status >> word && word != "VmHWM:";) continue;
   long peak_kib = 0;
   status >> peak_kib;
-  std::printf("%f %ld\n", elapsed.count(), peak_kib);
+  std::printf("%f %ld\n", elapsed, peak_kib);
   return 0;
 }

@@ -26,23 +26,33 @@ Cluster::Launcher& Cluster::start(Config config) {
 }
 
 void Cluster::after(Duration delay, std::function<void()> action) {
-  agenda_.emplace(now_ + delay, std::move(action));
+  agenda_[now_ + delay].push_back({std::move(action)});
 }
 
 void Cluster::after(Duration delay, Launcher& launcher, std::function<void()> action) {
-  after(delay, [this, &launcher, action = std::move(action)]() mutable {
-    if (!launcher.alive) return;
-    if (!launcher.frozen(now_)) return action();
-    after(launcher.frozen_until - now_, launcher, std::move(action));
-  });
+  auto& queue = finishes_turns && delay == kAtOnce ? rest_of_turn_ : agenda_[now_ + delay];
+  queue.push_back({std::move(action), &launcher});
+}
+
+void Cluster::keep(Appointment appointment) {
+  Launcher* launcher = appointment.launcher;
+  if (launcher != nullptr && !launcher->alive) return;
+  if (launcher == nullptr || !launcher->frozen(now_)) return appointment.action();
+  after(launcher->frozen_until - now_, *launcher, std::move(appointment.action));
 }
 
 bool Cluster::run(Duration span) {
   const Instant end = now_ + span;
-  while (!agenda_.empty() && agenda_.begin()->first <= end) {
-    auto next = agenda_.extract(agenda_.begin());
-    now_ = next.key();
-    next.mapped()();
+  while (true) {
+    for (; !rest_of_turn_.empty(); rest_of_turn_.pop_front())
+      keep(std::move(rest_of_turn_.front()));
+    if (agenda_.empty() || agenda_.begin()->first > end) break;
+    auto& [instant, due] = *agenda_.begin();
+    now_ = instant;
+    Appointment next = std::move(due.front());
+    due.pop_front();
+    if (due.empty()) agenda_.erase(agenda_.begin());
+    keep(std::move(next));
   }
   now_ = end;
   return !agenda_.empty();
@@ -96,8 +106,7 @@ void Cluster::perform(Launcher& launcher, Member::Effect& effect) {
                    });
                  },
                  [&](Member::Send& e) {
-                   if (launcher.link != kOwnLink)
-                     return transmit(launcher.link, true, std::move(e.message));
+                   if (launcher.link != kOwnLink) return transmit(launcher.link, true, &e.message);
                    after(kAtOnce, launcher, [this, &launcher, message = std::move(e.message)] {
                      feed(launcher, Coordinator::Received{kOwnLink, message});
                    });
@@ -121,7 +130,7 @@ void Cluster::perform(Launcher& launcher, Member::Effect& effect) {
 void Cluster::notify(Launcher& launcher, Notice notice) {
   after(kAtOnce, launcher, [this, &launcher, notice = std::move(notice)] {
     if (launcher.closing) return;
-    launcher.notices.push_back(notice);
+    if (keeps_notices) launcher.notices.push_back(notice);
     on_notice(launcher, notice);
   });
 }
@@ -131,7 +140,7 @@ void Cluster::perform(Launcher& launcher, Coordinator::Effect& effect) {
                  [&](Coordinator::Send& e) {
                    for (const LinkId id : e.links) {
                      if (id != kOwnLink) {
-                       transmit(id, false, e.message);
+                       transmit(id, false, &e.message);
                        continue;
                      }
                      after(kAtOnce, launcher, [this, &launcher, message = e.message] {
@@ -142,7 +151,7 @@ void Cluster::perform(Launcher& launcher, Coordinator::Effect& effect) {
                  [&](Coordinator::HangUp& e) {
                    if (e.link == kOwnLink) return;
                    links_.at(e.link).to_host.open = false;
-                   transmit(e.link, false, std::nullopt);
+                   transmit(e.link, false, nullptr);
                  },
                  [&](Coordinator::Save& e) { save(launcher, e); },
                  [&](Notice& e) { notify(launcher, std::move(e)); },
@@ -201,7 +210,8 @@ void Cluster::host(Launcher& launcher, std::optional<Coordinator::Takeover> take
   host_silent_since_ = kNever;
   saved_serial_ = 0;
   launcher.last_coordinator = nullptr;
-  launcher.coordinator.emplace(launcher.config, launcher.id, now_, std::move(takeover));
+  launcher.coordinator =
+      std::make_unique<Coordinator>(launcher.config, launcher.id, now_, std::move(takeover));
   call(launcher, Member::Linked{.own_process = true});
 }
 
@@ -233,7 +243,7 @@ void Cluster::hang_up(Launcher& launcher) {
   ++launcher.dial;
   if (launcher.link == kOwnLink) return;
   links_.at(launcher.link).to_member.open = false;
-  transmit(std::exchange(launcher.link, kOwnLink), true, std::nullopt);
+  transmit(std::exchange(launcher.link, kOwnLink), true, nullptr);
 }
 
 void Cluster::bypass(Launcher& launcher) {
@@ -253,21 +263,21 @@ void Cluster::connect(Launcher& launcher, Launcher* target) {
     return call(launcher, Outage{Topic::refused, "host:1"});
   }
   launcher.last_coordinator = target;
-  launcher.link = links_.size() + 1;
-  links_[launcher.link] = {&launcher, target};
+  launcher.link = links_.size();
+  links_.push_back({&launcher, target});
   call(launcher, Member::Linked{"host:1"});
 }
 
-void Cluster::transmit(LinkId id, bool to_host, std::optional<Message> message) {
+void Cluster::transmit(LinkId id, bool to_host, const Message* message) {
   Pipe& pipe = to_host ? links_.at(id).to_host : links_.at(id).to_member;
-  if (message && through_wire) {
-    message = decode_frame_body(encode_frame(*message).substr(kFrameHeaderBytes)).value();
-  }
+  Parcel parcel;
+  if (message && through_wire) parcel = encode_frame(*message);
+  if (message && !through_wire) parcel = std::make_shared<Message>(*message);
   // A link refuses a second hello before the coordinator sees it.
   if (message && !std::holds_alternative<msg::Hello>(*message) && roll(100) < repeat_percent) {
-    pipe.waiting.push_back(message);
+    pipe.waiting.push_back(parcel);
   }
-  pipe.waiting.push_back(std::move(message));
+  pipe.waiting.push_back(std::move(parcel));
   if (std::exchange(pipe.scheduled, true)) return;
   after(Duration(1 + roll(most_latency.count())), [this, id, to_host] { deliver(id, to_host); });
 }
@@ -282,8 +292,12 @@ void Cluster::deliver(LinkId id, bool to_host) {
     return after(kRetransmit, [this, id, to_host] { deliver(id, to_host); });
   }
   pipe.scheduled = false;
-  for (auto& message : std::exchange(pipe.waiting, {})) {
+  for (const Parcel& parcel : std::exchange(pipe.waiting, {})) {
     if (!pipe.open) return;
+    std::optional<Message> message;
+    if (const auto* frame = std::get_if<std::string>(&parcel))
+      message = decode_frame_body(std::string_view(*frame).substr(kFrameHeaderBytes)).value();
+    if (const auto* plain = std::get_if<std::shared_ptr<Message>>(&parcel)) message = **plain;
     pipe.open = message.has_value();
     if (to_host) {
       message ? feed(receiver, Coordinator::Received{id, std::move(*message)})
@@ -301,8 +315,8 @@ void Cluster::break_link(Launcher& launcher) {
   if (launcher.link == kOwnLink) return;
   links_.at(launcher.link).to_host.waiting.clear();
   links_.at(launcher.link).to_member.waiting.clear();
-  transmit(launcher.link, true, std::nullopt);
-  transmit(launcher.link, false, std::nullopt);
+  transmit(launcher.link, true, nullptr);
+  transmit(launcher.link, false, nullptr);
 }
 
 void Cluster::swallow_link(Launcher& launcher) {
@@ -312,9 +326,10 @@ void Cluster::swallow_link(Launcher& launcher) {
 void Cluster::drop_coordinator(Launcher& launcher) {
   if (!launcher.coordinator) return;
   launcher.coordinator.reset();
-  for (auto& [id, link] : links_) {
+  for (LinkId id = 0; id < links_.size(); ++id) {
+    Link& link = links_[id];
     if (link.host == &launcher && std::exchange(link.to_host.open, false)) {
-      transmit(id, false, std::nullopt);
+      transmit(id, false, nullptr);
     }
   }
 }
@@ -331,7 +346,7 @@ void Cluster::close(Launcher& launcher) {
 
 void Cluster::kill(Launcher& launcher) {
   if (!std::exchange(launcher.alive, false)) return;
-  if (launcher.link != kOwnLink) transmit(launcher.link, true, std::nullopt);
+  if (launcher.link != kOwnLink) transmit(launcher.link, true, nullptr);
   drop_coordinator(launcher);
 }
 

@@ -1,12 +1,14 @@
 // A job of simulated launchers: the real state machines, with a made-up network, clock and etcd.
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
 #include <optional>
 #include <random>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "rendezvous/coordinator/coordinator.h"
@@ -20,7 +22,7 @@ class Cluster {
     Config config;
     NodeId id = 0;
     std::optional<Member> member;
-    std::optional<Coordinator> coordinator;
+    std::unique_ptr<Coordinator> coordinator;
     bool alive = true;  // the process exists
     Instant frozen_until{};
     Instant cut_off_until{};
@@ -68,12 +70,22 @@ class Cluster {
   Duration most_latency{1};
   int repeat_percent = 0;
   bool through_wire = false;  // encode and decode every message
+  bool keeps_notices = true;  // in each launcher's `notices`
+  /// What a launcher does at once comes before any other's turn, as on a machine of its own. That
+  /// rules out some races, and saves fetching each launcher of a large job from memory again.
+  bool finishes_turns = false;
   Instant etcd_down_until{};
 
  private:
-  /// One direction of a connection. An empty entry is the end of the stream.
+  /// The end of the stream, a frame, or a message that skips the encoding.
+  using Parcel = std::variant<std::monostate, std::string, std::shared_ptr<Message>>;
+  struct Appointment {
+    std::function<void()> action;
+    Launcher* launcher = nullptr;
+  };
+  /// One direction of a connection.
   struct Pipe {
-    std::vector<std::optional<Message>> waiting;
+    std::vector<Parcel> waiting;
     bool open = true;  // the receiver has not closed
     bool scheduled = false;
   };
@@ -85,6 +97,7 @@ class Cluster {
     bool swallowed = false;
   };
 
+  void keep(Appointment appointment);
   void feed(Launcher& launcher, Coordinator::Event event);
   void perform(Launcher& launcher, Member::Effect& effect);
   void perform(Launcher& launcher, Coordinator::Effect& effect);
@@ -101,16 +114,18 @@ class Cluster {
   void save(Launcher& launcher, const Coordinator::Save& save);
   void drop_coordinator(Launcher& launcher);
   void depose_when_reachable(Launcher& launcher);
-  void transmit(LinkId id, bool to_host, std::optional<Message> message);
+  /// No message is the end of the stream.
+  void transmit(LinkId id, bool to_host, const Message* message);
   void deliver(LinkId id, bool to_host);
   bool reaches_etcd(const Launcher& launcher) const;
 
   std::mt19937_64 random_;
   Instant now_{std::chrono::hours(1)};
-  std::multimap<Instant, std::function<void()>> agenda_;
+  std::map<Instant, std::deque<Appointment>> agenda_;
+  std::deque<Appointment> rest_of_turn_;
   std::vector<std::unique_ptr<Launcher>> launchers_;
-  std::map<LinkId, Link> links_;
-  Launcher* host_ = nullptr;  // at the endpoint, or in etcd
+  std::deque<Link> links_{1};  // by id; kOwnLink's is unused
+  Launcher* host_ = nullptr;   // at the endpoint, or in etcd
   Instant host_silent_since_ = kNever;
   NodeId departed_ = 0;
   uint16_t last_port_ = 0;
