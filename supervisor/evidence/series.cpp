@@ -11,6 +11,7 @@ constexpr double kNoiseShare = 0.01;
 constexpr double kShortestRiseSeconds = 6;
 constexpr double kAmpleRiseSeconds = 1800;
 constexpr double kHorizonSeconds = 6 * 3600;
+constexpr double kExitSeconds = 3;
 constexpr double kUnevenness = 3;
 
 double change_between(uint64_t before, uint64_t after) {
@@ -46,8 +47,8 @@ std::optional<Growth> Series::last_rise() const {
   // A process that is on its way out frees its memory, so the end is the highest of the last few.
   const double now = points_.back().at;
   size_t end = points_.size() - 1;
-  for (size_t i = end; i-- > 0 && now - points_[i].at <= 3;) {
-    if (points_[i].value > points_[end].value) end = i;
+  for (size_t i = end; i > 0 && now - points_[i - 1].at <= kExitSeconds; --i) {
+    if (points_[i - 1].value > points_[end].value) end = i - 1;
   }
   const Point& top = points_[end];
   const double noise = kNoiseShare * static_cast<double>(top.value);
