@@ -16,6 +16,8 @@ namespace {
 constexpr std::chrono::seconds kWatchIdleStrayFor{1};
 constexpr std::chrono::seconds kWatchBusyStrayFor{10};
 constexpr std::chrono::seconds kIdleBeforeHandlersAreSignalled{2};
+// A fork that only sleeps is no writer, though it holds all the files that its rank had open.
+constexpr std::chrono::seconds kLongestPause{5};
 constexpr size_t kMaxNamed = 8;
 
 std::vector<os::ProcessInfo> tree_of(pid_t root, const std::vector<os::ProcessInfo>& all) {
@@ -234,12 +236,21 @@ std::optional<std::string> ProcessStopper::file_in_use(const Processes& tree) {
     });
     if (file == files.rend()) continue;
     if (!worker) return file->target;
-    const uint64_t written = os::read_bytes_written(process.pid).value_or(0);
-    const bool first_look = !bytes_written_.contains(process.pid);
-    const bool has_written = std::exchange(bytes_written_[process.pid], written) != written;
-    if (first_look || has_written || !waits_for_work(process.pid)) return file->target;
+    if (may_be_writing(process.pid)) return file->target;
   }
   return std::nullopt;
+}
+
+bool ProcessStopper::may_be_writing(pid_t worker) {
+  const auto now = os::Clock::now();
+  const uint64_t bytes = os::read_bytes_written(worker).value_or(0);
+  const auto [known, is_first_look] = written_.try_emplace(worker);
+  if (is_first_look || known->second.bytes != bytes) {
+    known->second = {bytes, now};
+    return true;
+  }
+  if (os::read_blocked_call(worker).name == "sleep") return now - known->second.at < kLongestPause;
+  return !waits_for_work(worker);
 }
 
 void ProcessStopper::let_finish(const os::ProcessInfo& root, const std::string& file) {

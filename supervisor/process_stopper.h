@@ -54,7 +54,12 @@ class ProcessStopper {
   bool sweep_stray(const Processes& tree, std::vector<std::string>& ended);
   void name_killed(const Processes& roots);
   void send(const Processes& processes, int signal);
+  bool may_be_writing(pid_t worker);
 
+  struct Written {
+    uint64_t bytes = 0;
+    os::Clock::time_point at;  // when that count was first seen
+  };
   struct Activity {
     uint64_t cpu_ticks = 0;
     os::Clock::time_point first_seen = os::Clock::now();
@@ -71,7 +76,7 @@ class ProcessStopper {
   std::map<pid_t, Activity> activity_;    // of strays, and of programs with workers held back
   std::set<pid_t> terminated_;            // strays that have had SIGTERM
   std::set<pid_t> named_;
-  std::map<pid_t, uint64_t> bytes_written_;  // by workers, at the last look
+  std::map<pid_t, Written> written_;  // by workers
 };
 
 }  // namespace ddprun

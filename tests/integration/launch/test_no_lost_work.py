@@ -137,6 +137,8 @@ def test_worker_that_is_writing_may_finish_and_an_idle_one_holds_nothing_up(box)
         if os.fork() == 0:
             os.read(os.pipe()[0], 1)
         if os.fork() == 0:
+            time.sleep(600)
+        if os.fork() == 0:
             with open("copy.ckpt", "w") as copy:
                 for part in range(20):
                     print(part, file=copy, flush=True)
