@@ -8,7 +8,7 @@ from html import escape
 from itertools import groupby
 from pathlib import Path
 
-ARGUMENTS = ["--nproc", "4", "--hang-timeout", "20s", "hang.py"]
+ARGUMENTS = ["--nproc", "4", "--hang-timeout", "30s", "hang.py"]
 COLUMNS, CELL_WIDTH, LINE_HEIGHT, MARGIN = 112, 7.8, 19, 14
 COLOURS = {"31": "#ff7b72", "32": "#7ee787", "33": "#e3b341", "34": "#79c0ff", "36": "#76e3ea"}
 Cell = tuple[str, str]  # a character, and the parameters of its style
