@@ -120,7 +120,7 @@ FRAMEWORK_JOBS = {
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not FRAMEWORKS.exists(), reason="`make test-frameworks` installs the frameworks")
+@pytest.mark.skipif(not FRAMEWORKS.exists(), reason="`make test-slow` installs the frameworks")
 @pytest.mark.parametrize("name", FRAMEWORK_JOBS)
 def test_a_requeued_job_ends_with_the_losses_of_an_unbroken_run(login, name):
     place, step, warned, loss = FRAMEWORK_JOBS[name]
@@ -161,7 +161,7 @@ def test_a_requeued_job_ends_with_the_losses_of_an_unbroken_run(login, name):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not FRAMEWORKS.exists(), reason="`make test-frameworks` installs the frameworks")
+@pytest.mark.skipif(not FRAMEWORKS.exists(), reason="`make test-slow` installs the frameworks")
 def test_lightning_saves_once_and_requeues_on_slurms_own_warning(login):
     place, step, warned, _ = FRAMEWORK_JOBS["lightning"]
     script = (EXAMPLES / "requeue_lightning.py").read_text()
