@@ -96,7 +96,8 @@ def test_with_a_task_per_gpu_one_self_test_covers_the_node(box):
 
     runs = tasks(box, ["0,1,2"] * 3, *arguments, env=env | {"STANDIN_BROKEN": "1,2"})
     assert [run.code for run in runs] == [1, 1, 1]
-    assert all("between GPUs 1 and 2" in run.stderr for run in runs)
+    assert all("between GPUs 1 and 2" in run.said for run in runs)
+    assert sum("between GPUs 1 and 2" in run.stderr for run in runs) == 1
 
 
 def test_nccl_that_cannot_reach_a_hidden_gpu_is_not_blamed_on_the_script(box):
