@@ -178,6 +178,8 @@ embed_file(supervisor reader_library_bytes $<TARGET_FILE:reader> reader)
 foreach(part script watch process imports auto server)
   embed_file(launcher preload_${part}_source ${PROJECT_SOURCE_DIR}/launcher/ranks/preload_${part}.py)
 endforeach()
+# It would bring fmt's shared library, which in a build for Arm is of the wrong architecture.
+set_property(TARGET spdlog::spdlog_header_only PROPERTY INTERFACE_LINK_LIBRARIES Threads::Threads)
 target_link_libraries(launcher PRIVATE
   $<IF:$<BOOL:${DDPRUN_SELF_CONTAINED}>,spdlog::spdlog_header_only,spdlog::spdlog>)
 
