@@ -218,8 +218,7 @@ void HistoryWatch::take(const RanksLook& look) {
   // Whether a file was closed before its writer died shows only in looks that are close together.
   if (at - saving_at_ < kSavePauseSeconds)
     rest = std::min(rest, std::max(kSavingLookSeconds, look.cost / kSavingLookShare));
-  after(ranks_timer_, std::min(rest, std::max(tree_due_ - at, kSavingLookSeconds)),
-        &HistoryWatch::look_at_ranks);
+  after(ranks_timer_, rest, &HistoryWatch::look_at_ranks);
 }
 
 void HistoryWatch::look_at_node() {

@@ -15,6 +15,7 @@ constexpr size_t kMeteredLineBytes = 4096;
 constexpr size_t kKeptLineBytes = 400;
 constexpr size_t kLinesSearchedForStep = 4;
 constexpr size_t kLossLinesOfAPiece = 128;
+constexpr size_t kWrappedBarIndent = 24;
 constexpr int kStepsUnderWay = 3;
 constexpr int kBadReports = 10;
 constexpr int kSlowBadReports = 3;
@@ -86,7 +87,12 @@ void OutputMeter::read_lines(std::string_view lines, double now) {
     lines = lines.substr(0, start > 0 ? start - 1 : 0);
     if (!seeks_step && !mentions_loss(raw)) continue;
     std::string line = without_escapes(raw);
-    const StepLine read = read_step_line(line);
+    StepLine read = read_step_line(line);
+    // rich wraps the end of a bar onto lines of its own, which are drawn again with it.
+    if (line.find_first_not_of(' ') >= kWrappedBarIndent) {
+      read.is_bar = true;
+      read.step.reset();
+    }
     // The steps that show training to be under way may all come in one piece.
     if (read.step && seen_.training_since) seeks_step = false;
     if (read.loss == StepLine::Loss::finite && !read.is_bar) seeks_loss = false;
@@ -123,7 +129,7 @@ void OutputMeter::note_step(const StepLine& read, std::string_view line, double 
 
 void OutputMeter::note_loss(const StepLine& read, std::string_view line, double now) {
   if (read.loss == StepLine::Loss::none || seen_.divergence) return;
-  const bool is_redrawn = read.is_bar && std::exchange(loss_step_, read.step) == read.step;
+  const bool is_redrawn = read.is_bar && std::exchange(loss_step_, step_) == step_;
   if (read.loss == StepLine::Loss::finite) {
     if (std::exchange(loss_value_, read.loss_value) != read.loss_value)
       shown_before_for_ = std::exchange(shown_for_, 0);

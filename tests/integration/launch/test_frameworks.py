@@ -109,5 +109,6 @@ def test_trainer_that_diverges_is_announced(box, script, changes):
     for old, new in changes.items():
         text = text.replace(old, new)
     box.write("job.py", text)
-    run = box.run("--nproc=2", "job.py", python=PYTHON)
+    # Lightning draws with rich where that is installed, and rich only on a terminal.
+    run = box.run("--nproc=2", "job.py", python=PYTHON, env={"TTY_COMPATIBLE": 1, "TERM": "xterm", "COLUMNS": 120})
     assert (run.code, run.stderr.count("warning[diverged]")) == (0, 1)

@@ -7,6 +7,7 @@ import signal
 import termios
 
 import pytest
+from preflight_support import gpus
 from support import free_port, need, need_namespaces, wait_until
 
 LOSSES = """
@@ -66,7 +67,7 @@ def test_leak_shows_in_the_verdict(box):
     assert run.cause["rank"] == 1 and re.search(r"rank 1 grew from [\d.]+ MiB to [12]\d\d MiB", run.said)
 
 
-def leak(box, setup, each_step, **options):
+def leak(box, setup, each_step, code=1, **options):
     script = f"""
         import itertools, os, resource, time
         {setup}
@@ -80,7 +81,7 @@ def leak(box, setup, each_step, **options):
     run = box.start("--watch=2", "train.py", **options)
     run.wait_for("warning[running-out]")
     box.write("hurry", "")
-    assert run.code == 1 and warnings(run).count("running-out") == 1
+    assert run.code == code and warnings(run).count("running-out") == 1
     return run
 
 
@@ -99,6 +100,26 @@ def test_disk_that_fills_is_foretold(box):
     each_step = "open(str(step), 'wb', buffering=0).write(bytes(100 << 10)) and None"
     run = leak(box, "", each_step, prefix=["unshare", "--mount", "sh", "-ec", mount, "-"])
     assert "its 15 MiB are full" in run.stderr and run.cause["id"] == "disk-full" and "small grew" in run.said
+
+
+@pytest.mark.slow
+def test_memory_that_will_reach_the_cgroups_limit_is_foretold(box, limited):
+    prefix = limited("memory", ("memory.limit_in_bytes", "memory.max"), 200 << 20)
+    run = leak(box, "", "b'x' * (1 << 20)", code=137, prefix=prefix)
+    assert "the limit of 200 MiB (the cgroup's)" in run.stderr
+    assert run.cause["id"] == "host-oom" and "rank 0 grew" in run.said and "that limit is the cgroup's" in run.said
+
+
+def test_gpu_memory_shows_when_a_rank_runs_out_of_it(box):
+    script = """
+        import time
+        time.sleep(2.5)
+        raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
+    """
+    box.write("train.py", script)
+    env = gpus(1, libraries=["nvml"], PID=1, USED_MIB=1024)
+    run = box.run("--watch=0.5", "--preflight=off", "train.py", env=env)
+    assert run.cause["id"] == "cuda-oom" and "the GPU of rank 0 stood at 1 GiB" in run.said
 
 
 def test_ulimit_is_named_where_it_is_the_limit(box):

@@ -2,9 +2,7 @@
 
 import os
 import re
-import uuid
 import venv
-from pathlib import Path
 
 import pytest
 from preflight_support import (
@@ -18,36 +16,9 @@ from preflight_support import (
     started_ranks,
     with_mounts,
 )
-from support import ROOT, torch_python, wait_until
+from support import ROOT, torch_python
 
 MANUAL = ROOT / "man/ddprun-doctor.1"
-
-
-@pytest.fixture
-def limited(box):
-    """Gives a prefix that runs in a child cgroup with one limit."""
-    made = []
-
-    def prefix(controller, files, limit):
-        lines = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
-        v1 = [(f"/sys/fs/cgroup/{names}{path}", files[0]) for _, names, path in lines if names == controller]
-        v2 = [(f"/sys/fs/cgroup{path}", files[1]) for _, names, path in lines if not names]
-        try:
-            parent, file = (v1 or v2)[0]
-            group = Path(parent) / f"ddprun-test-{uuid.uuid4().hex}"
-            group.mkdir()
-            made.append(group)
-            with (group / file).open("r+") as setting:
-                setting.write(str(limit))
-        except (OSError, IndexError):
-            pytest.skip(f"needs a writable {controller} cgroup")
-        return ["sh", "-ec", 'echo $$ > "$0"; exec "$@"', group / "cgroup.procs"]
-
-    yield prefix
-    box.close()
-    for group in made:
-        wait_until(lambda group=group: not (group / "cgroup.procs").read_text(), "the cgroup to empty")
-        group.rmdir()
 
 
 def test_a_cpu_job_in_a_small_container_prints_nothing(box):

@@ -75,6 +75,15 @@ TEST(OutputMeter, OneNanThatABarKeepsShowingPasses) {
   EXPECT_TRUE(seen_in(seldom + steps_of(kLightningBar, 150, 110, "nan")).divergence);
 }
 
+TEST(OutputMeter, AWrappedBarCountsOnceForEachStep) {
+  const std::string bar = "\rEpoch 0/9 ━━━ {0}/500 0:00:01 3it/s v_num: 0\n" +
+                          std::string(50, ' ') + "train_loss: {1}\n";
+  std::string text = steps_of(bar, 0, 5);
+  for (int i = 0; i < 50; ++i) text += steps_of(bar, 5, 1, "nan");
+  EXPECT_FALSE(seen_in(text).divergence);
+  EXPECT_TRUE(seen_in(text + steps_of(bar, 6, 12, "nan")).divergence);
+}
+
 TEST(OutputMeter, ThreeNansDoWhereReportsAreMinutesApart) {
   OutputMeter meter;
   for (int step = 0; step < 3; ++step) {
