@@ -46,6 +46,12 @@ bool was_sent_by_us(const std::optional<Warning>& warning) {
   return warning && warning->signal != 0 && !warning->cause_id.empty();
 }
 
+/// The same signal again would enter its handler in mid-save.
+bool is_answering(const RankOutcome& rank, int signal, double now) {
+  return rank.warning && rank.warning->handled && rank.warning->signal == signal &&
+         rank.warning->until > now;
+}
+
 }  // namespace
 
 RankWarner::RankWarner(os::EventLoop& loop, RankSet& ranks, const JobProcesses& processes,
@@ -59,12 +65,16 @@ RankWarner::RankWarner(os::EventLoop& loop, RankSet& ranks, const JobProcesses& 
 
 os::Clock::duration RankWarner::pass_on(int signal, bool from_slurm) {
   const double now = ranks_.seconds_running();
+  bool all_have_had_it = true;
   ranks_.each_live([&](RankOutcome& rank) {
+    all_have_had_it =
+        all_have_had_it && was_sent_by_us(rank.warning) && is_answering(rank, signal, now);
     if (was_sent_by_us(rank.warning)) return;
     const auto process = os::read_process(*rank.pid);
     rank.warning = {signal, process && process->catches(signal), now, now + kAnswerTime.count(),
                     requeues_};
   });
+  if (all_have_had_it) return kAnswerTime;
   if (!from_slurm) {
     ranks_.signal_ranks(signal);
     return kAnswerTime;
@@ -99,8 +109,9 @@ bool RankWarner::warn_those_with_handlers(const std::string& cause_id, double un
     if (was_sent_by_us(rank.warning)) return;
     const os::ProcessInfo program = program_of(*rank.pid, all);
     const int signal = signal_to_save(program);
+    const bool has_had_it = is_answering(rank, signal, now);
     rank.warning = {signal, signal != 0, now, until, requeues_, cause_id};
-    if (signal != 0) ::kill(program.pid, signal);
+    if (signal != 0 && !has_had_it) ::kill(program.pid, signal);
     are_all_warned = are_all_warned && signal != 0;
   });
   if (are_all_warned) return true;

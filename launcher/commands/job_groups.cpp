@@ -14,8 +14,11 @@ struct Group {
   JobMarks marks;
   std::optional<std::string> slurm_job;
   std::optional<std::string> run_id;
+  std::optional<int> first_rank;  // of the node whose log folder this is
   std::set<std::string> stems;
 
+  bool has_default_id() const { return run_id && run_id->starts_with("none_"); }
+  bool is_of_another_launcher() const { return !marks.pids.empty() && !marks.verdict; }
   bool is_unmarked() const {
     return !slurm_job && !run_id && !marks.record_id && !marks.verdict && marks.pids.empty();
   }
@@ -40,7 +43,8 @@ std::string run_id_of(const std::filesystem::path& folder) {
 std::optional<std::string> slurm_job_of(const std::filesystem::path& file) {
   const std::string name = file.filename();
   if (!name.starts_with("slurm-")) return std::nullopt;
-  const std::string id = name.substr(6, name.find_first_not_of("0123456789_", 6) - 6);
+  std::string id = name.substr(6, name.find_first_not_of("0123456789_", 6) - 6);
+  if (id.ends_with('_')) id.pop_back();
   return id.empty() ? std::nullopt : std::optional(id);
 }
 
@@ -49,7 +53,15 @@ bool contradict(const Group& a, const Group& b) {
     return one && other && one != other;
   };
   if (a.marks.record_id && b.marks.record_id) return a.marks.record_id != b.marks.record_id;
-  if (a.slurm_job && b.slurm_job) return a.slurm_job != b.slurm_job;
+  if (a.slurm_job && b.slurm_job) {
+    // After the "_" stands a task of an array, or one of the job's own, which then share a verdict.
+    const auto number = [](const std::string& id) { return id.substr(0, id.find('_')); };
+    const bool agree = a.marks.verdict && a.marks.verdict == b.marks.verdict;
+    return a.slurm_job != b.slurm_job && !(agree && number(*a.slurm_job) == number(*b.slurm_job));
+  }
+  if ((a.is_of_another_launcher() && b.marks.verdict) ||
+      (b.is_of_another_launcher() && a.marks.verdict))
+    return true;
   // One node has one launcher, which reports on one set of processes.
   const bool two_launchers = std::ranges::any_of(a.marks.pids, [&](const auto& node) {
     const auto other = b.marks.pids.find(node.first);
@@ -91,6 +103,30 @@ std::vector<Group> units_of(const std::vector<LogFile>& files) {
   return units;
 }
 
+void mark(Group& unit, const std::function<JobMarks(const LogFile&)>& read) {
+  for (const LogFile& file : unit.job.files) {
+    std::error_code ignored;
+    if (file.path == "-" || !std::filesystem::is_regular_file(file.path, ignored)) continue;
+    if (!file.local_rank) {
+      unit.marks = read(file);
+    } else if (unit.has_default_id() && !unit.first_rank) {
+      if (const auto rank = read(file).rank) unit.first_rank = *rank - *file.local_rank;
+    }
+  }
+}
+
+/// torchrun's default id names no job, but folders that each hold other ranks are one job's nodes.
+void join_nodes_without_id(std::vector<Group>& units) {
+  std::vector<Group*> nodes;
+  std::set<int> first_ranks;
+  for (Group& unit : units) {
+    if (!unit.has_default_id()) continue;
+    if (!unit.first_rank || !first_ranks.insert(*unit.first_rank).second) return;
+    nodes.push_back(&unit);
+  }
+  for (Group* node : nodes) node->run_id = "none";
+}
+
 }  // namespace
 
 JobMarks::JobMarks(const Report& saved) {
@@ -100,12 +136,13 @@ JobMarks::JobMarks(const Report& saved) {
 
 JobMarks::JobMarks(const Evidence& log) {
   if (!log.saved_log) return;
+  if (log.ranks.size() == 1) rank = log.ranks[0].rank;
   if (const auto& printed = log.saved_log->printed_verdict)
     verdict = printed->id + printed->summary;
   if (!log.saved_log->shows_launcher || log.saved_log->counts_per_node) return;
-  for (const RankOutcome& rank : log.ranks) {
-    if (rank.rank && rank.local_rank && rank.pid)
-      pids[*rank.rank - *rank.local_rank].insert(*rank.pid);
+  for (const RankOutcome& each : log.ranks) {
+    if (each.rank && each.local_rank && each.pid)
+      pids[*each.rank - *each.local_rank].insert(*each.pid);
   }
 }
 
@@ -114,13 +151,11 @@ std::vector<JobFiles> group_by_job(const std::vector<LogFile>& files,
   std::vector<Group> units = units_of(files);
   std::vector<Group> groups;
   std::vector<Group> unmarked;
+  if (units.size() > 1 && units.size() <= kMaxFilesCompared) {
+    for (Group& unit : units) mark(unit, read);
+  }
+  join_nodes_without_id(units);
   for (Group& unit : units) {
-    const auto telling = std::ranges::find_if(unit.job.files, [](const LogFile& file) {
-      std::error_code ignored;
-      return !file.local_rank && std::filesystem::is_regular_file(file.path, ignored);
-    });
-    if (units.size() > 1 && units.size() <= kMaxFilesCompared && telling != unit.job.files.end())
-      unit.marks = read(*telling);
     const auto same = std::ranges::find_if_not(
         groups, [&](const Group& group) { return contradict(group, unit); });
     if (unit.is_unmarked()) {

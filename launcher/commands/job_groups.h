@@ -19,6 +19,7 @@ struct JobMarks {
   std::optional<std::string> record_id;
   std::optional<std::string> verdict;  // that ddprun gave
   std::map<int, std::set<int>> pids;   // that a launcher reported, by its node's first rank
+  std::optional<int> rank;             // if it shows just one
 
   JobMarks() = default;
   explicit JobMarks(const Report& saved);

@@ -54,7 +54,7 @@ Job::Job(os::EventLoop& loop, JobProcesses& processes, JobSpec spec)
 int Job::run(const Uplink& uplink) {
   console_.divert(uplink.print);
   final_report_.divert(uplink.report);
-  final_report_.replace_stale_report(policy_.unfinished_report());
+  final_report_.replace_stale_report(policy_.record().unfinished());
   spec_->environment.contains(kRulesVariable) ? read_rules() : prepare();
   services_.loop.run();
   std::vector<PipedStream::Unfinished> unfinished;
@@ -241,8 +241,10 @@ void Job::dispatch_after_signals(JobPolicy::Event event) {
 
 rdzv::Session& Job::session() {
   if (!session_) {
+    rdzv::Config config = spec_->rendezvous;
+    config.job_label = policy_.record().label();
     session_.emplace(
-        services_.loop.io(), spec_->rendezvous,
+        services_.loop.io(), config,
         [this](rdzv::Notice notice) {
           if (!pass_to_watch(notice) && !slurm_.hear(notice) && !survey_->hear(notice))
             dispatch_after_signals(std::move(notice));

@@ -137,7 +137,7 @@ void JobPolicy::on(const rdzv::Notice& notice) {
 void JobPolicy::on(const rdzv::Started& notice) {
   if (phase_ != Phase::meeting) return;
   place_ = notice.assignment;
-  record_.start_attempt(now_);
+  record_.start_attempt(now_, place_->job_label);
   attempt_began_ = now_;
   announce(AttemptStarted{*place_, spec_.local_ranks, record_.unfinished()});
   for (const Finding& difference : compare_nodes(notice.facts)) {

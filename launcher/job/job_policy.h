@@ -185,7 +185,7 @@ class JobPolicy {
 
   std::vector<Effect> step(const Event& event, Instant now);
 
-  Report unfinished_report() const { return record_.unfinished(); }
+  const RunRecord& record() const { return record_; }
 
   /// When the next `Tick` is due.
   std::optional<Instant> deadline() const {

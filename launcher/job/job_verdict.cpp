@@ -85,9 +85,10 @@ bool allows_restart(const Evidence& evidence) {
     return finding.severity == Severity::error && finding.id != cause_id::kNodeLost &&
            finding.id != cause_id::kDiverged && finding.id != cause_id::kFailPattern;
   };
-  // The launcher warns only in an allocation that is about to end.
+  // The launcher warns only in an allocation that is about to end, unless its limit was raised.
   const auto rules_it_out = [](const RankOutcome& rank) {
-    return rank.unkillable || (rank.warning && !rank.warning->cause_id.empty());
+    return rank.unkillable || (rank.warning && !rank.warning->cause_id.empty() &&
+                               rank.ended_at.value_or(0) <= rank.warning->until);
   };
   return std::ranges::none_of(evidence.findings, is_final) &&
          std::ranges::none_of(evidence.ranks, rules_it_out);

@@ -21,6 +21,8 @@ constexpr std::chrono::seconds kPathsLimit{60};
 constexpr double kMostClockSkewSeconds = 10;
 // gloo's timeout is the longest by default, at 30 minutes. Ranks that lasted longer did connect.
 constexpr double kLatestFailureSeconds = 35 * 60;
+// Ranks that cannot connect fall silent once they have imported.
+constexpr double kLongestStartSeconds = 300;
 
 struct Introduction {
   NodeNetwork network;
@@ -119,17 +121,24 @@ void NetworkSurvey::judge(const rdzv::Gathered& gathered) {
 std::optional<Finding> in_hindsight(const PathFinding& found, const Evidence& evidence) {
   if (found.library.empty()) return found.finding;
   const bool of_gloo = found.library == "gloo";
+  const bool has_trained = std::ranges::any_of(evidence.ranks, [](const RankOutcome& rank) {
+    return rank.history && rank.history->is_under_way;
+  });
   const auto came_true = [&](const RankOutcome& rank) {
     const std::string& said = rank.stderr_tail;
     if (rank.ended_at > kLatestFailureSeconds) return false;
-    if (evidence.silent_for) return found.expected;
+    const bool is_mtu = found.finding.id == cause_id::kNetworkMtu;
+    if (!is_mtu && has_trained) return false;
+    if (evidence.silent_for) {
+      const double last_progress = rank.ended_at.value_or(0) - *evidence.silent_for;
+      return found.expected && (is_mtu || last_progress < kLongestStartSeconds);
+    }
     if (!(of_gloo ? contains_any(said, {"gloo", "Gloo"}) : contains_any(said, {"nccl", "NCCL"})))
       return false;
     // Small packets get the ranks connected. Any other trouble shows while they connect.
-    return found.finding.id == cause_id::kNetworkMtu ||
-           contains_any(said,
-                        {"init_process_group", "new_group", "connectFullMesh", "socketStartConnect",
-                         "socketPollConnect", "ncclSystemError", "SeqNum=1,"});
+    return is_mtu || contains_any(said, {", in init_process_group", ", in new_group",
+                                         "connectFullMesh", "socketStartConnect",
+                                         "socketPollConnect", "ncclSystemError", "SeqNum=1,"});
   };
   if (std::ranges::any_of(evidence.ranks, came_true)) return found.finding;
   if (!found.expected) return std::nullopt;

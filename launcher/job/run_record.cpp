@@ -60,7 +60,14 @@ void RunRecord::set_versions(Versions versions) {
   run_.versions.ddprun = DDPRUN_VERSION;
 }
 
-void RunRecord::start_attempt(Instant now) {
+std::string RunRecord::label() const { return run_.started_at + " " + run_.record_id; }
+
+void RunRecord::start_attempt(Instant now, std::string_view coordinators_label) {
+  const auto words = split(coordinators_label, ' ');
+  if (!attempt_began_ && attempts_.empty() && words.size() == 2) {
+    run_.started_at = printable(words[0], 64);
+    run_.record_id = printable(words[1], 64);
+  }
   if (failed_at_)
     run_.lost_seconds += seconds_between(*std::exchange(failed_at_, std::nullopt), now);
   attempt_began_ = now;

@@ -24,7 +24,10 @@ class RunRecord {
   RunRecord(const JobSpec& spec, Origin origin);
 
   void set_versions(Versions versions);
-  void start_attempt(Instant now);
+  /// What names the run's record. All nodes take the coordinator's at their first attempt, so that
+  /// they write one record even if it is lost before any verdict.
+  std::string label() const;
+  void start_attempt(Instant now, std::string_view coordinators_label);
 
   /// Adds the run so far, ending at `now`.
   Report complete(Report report, Instant now) const;

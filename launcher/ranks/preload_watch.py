@@ -29,6 +29,7 @@ OWN_CALLS = {
     **{("posix", name): "reads its process id" for name in ("getpid", "getppid", "getpgrp", "getsid")},
 }
 STARTS_PROGRAM = ("fork", "fork_exec", "posix_spawn", "posix_spawnp", "system")
+CHANGES_FILES = ("mkdir", "rename", "replace", "remove", "unlink", "rmdir", "symlink", "link")
 LOOKS_AT_FILES = ("stat", "lstat", "access", "listdir", "scandir", "readlink")
 
 
@@ -148,6 +149,8 @@ class ImportWatch:
         self._random.setstate(self._global_state)  # the module seeds itself afresh at a fork
 
     def set_arguments(self, arguments: list[str]) -> None:
+        if "argv" not in self._own_to_a_rank:
+            return  # they are the ones that the imports saw, and may have edited
         self._arguments[:] = arguments  # a module may have kept the list
         if type(sys.argv) is not list:
             sys.argv = arguments
@@ -313,6 +316,9 @@ class ImportWatch:
             self._note(OWN_CALLS[kind, name], caller)
         elif name in STARTS_PROGRAM and kind in ("posix", "_posixsubprocess"):
             self._note("runs a program, which would lack a rank's variables", cause_of(frame))
+        elif name in CHANGES_FILES and kind == "posix":
+            # Said before the call, so that an import which is dropped leaves nothing for the real one to trip over.
+            self._note("makes, moves or removes files, which a rank may expect to do first", cause_of(frame))
         elif name in LOOKS_AT_FILES and kind == "posix":
             # Making a path absolute, as of __file__, learns nothing that a restart could change.
             self.reads_files |= frame.f_code.co_name not in ("realpath", "_joinrealpath", "_realpath")
@@ -337,6 +343,7 @@ class ImportWatch:
 WATCHED_NAMES = {
     *(name for _, name in OWN_CALLS),
     *STARTS_PROGRAM,
+    *CHANGES_FILES,
     *LOOKS_AT_FILES,
     *("urandom", "getrandom", "seed", "manual_seed", "setstate", "random", "getrandbits"),
     *("sched_getaffinity", "open", "write"),

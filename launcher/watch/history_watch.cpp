@@ -142,7 +142,11 @@ void HistoryWatch::hear(int local_rank, History::Source source, std::string_view
   // What ranks print as they stop is no progress.
   if (attempt_.stopping_since()) return;
   OutputMeter& meter = history_.meter(local_rank, source);
+  uint64_t& known = finite_losses_known_[&meter];
+  if (known != finite_losses_) meter.doubt_streak();
+  const uint64_t before = meter.seen().finite_losses;
   meter.feed(text, now());
+  known = finite_losses_ += meter.seen().finite_losses - before;
   judge_output(local_rank, meter.seen());
 }
 
@@ -318,6 +322,8 @@ std::vector<LastSave> HistoryWatch::saves_at_end(const Evidence& evidence) const
     if (rank == evidence.ranks.end() ||
         still_for > (save.is_open ? kStuckSaveSeconds : kSavePauseSeconds))
       continue;
+    // A rank that closed its file and then raised shows no sign of having been cut short.
+    if (!save.is_open && rank->exit_code == 1 && !rank->stopped_by_launcher) continue;
     // A handler that has saved often ends by raising its signal again.
     const int signal = rank->signal.value_or(signal_in_status(rank->exit_code.value_or(0)));
     const bool was_handled =

@@ -78,6 +78,8 @@ class HistoryWatch {
   std::optional<std::vector<LogFile>> logs_;  // that nothing relays
   double tree_due_ = 0;
   double saving_at_ = -1e9;
+  uint64_t finite_losses_ = 0;                                  // of all streams
+  std::map<const OutputMeter*, uint64_t> finite_losses_known_;  // that count, when each last spoke
   bool has_diverged_ = false;
   bool stands_still_ = false;
   std::map<int, std::vector<ProcessSnapshot>> standstill_;  // by local rank

@@ -198,6 +198,7 @@ void Coordinator::start_round(const msg::StoreOpened& store) {
     assignment.master_port = store.port;
     assignment.launcher_serves_store = store.shared;
     assignment.store_pass = store.pass;
+    assignment.job_label = config_.job_label;
     node.hello.in_round = true;
     node.may_be_holding = holding_;
     send(node, msg::Start{round_, {assignment, facts_}, holding_});

@@ -76,6 +76,7 @@ struct Config {
   std::string role;
   int ranks = 1;
   Command command;
+  std::string job_label;  // opaque; if this node coordinates, every node gets it with its place
 
   bool share_store = true;            // off under TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1
   bool torch_1_store = false;         // clients that send no greeting use torch 1.x's op codes

@@ -27,6 +27,7 @@ struct Assignment {
   bool launcher_serves_store = true;
   int max_restarts = 0;    // the coordinator's
   std::string store_pass;  // for the launcher, not the ranks; see `StoreGate`
+  std::string job_label;   // the coordinator's
 };
 
 struct NodePayload {

@@ -74,6 +74,26 @@ bool seems_complete(const std::string& path, const std::set<std::string>& doubtf
   });
 }
 
+/// Leaves out the numbers that tell one rank's part of a save from another's.
+std::string without_part(std::string_view name) {
+  constexpr size_t kMostPartDigits = 3;
+  constexpr std::string_view kDigits = "0123456789";
+  std::string rest;
+  for (size_t at = 0; at < name.size();) {
+    const size_t begin = std::min(name.find_first_of(kDigits, at), name.size());
+    const size_t end = std::min(name.find_first_not_of(kDigits, begin), name.size());
+    std::string_view word = name.substr(at, begin - at);
+    rest += word;
+    word = word.substr(0, word.find_last_not_of("_-=") + 1);
+    const bool is_part = word.ends_with("rank") || word.ends_with("shard") ||
+                         word.ends_with("part") || name.substr(end).starts_with("-of-") ||
+                         (at > 0 && word.empty() && end - begin <= kMostPartDigits);
+    if (!is_part) rest += name.substr(begin, end - begin);
+    at = end;
+  }
+  return rest;
+}
+
 }  // namespace
 
 bool cannot_be_a_save(std::string_view path) {
@@ -132,7 +152,9 @@ std::string find_save_before(const std::string& path, const std::set<std::string
   std::vector<std::pair<int64_t, std::string>> older;
   for (const std::string& other : os::list_folder(folder)) {
     const std::string sibling = folder + other;
-    if (sibling == member || shape_of_name(other) != shape) continue;
+    if (shape_of_name(other) != shape || sibling == member ||
+        without_part(other) == without_part(name))
+      continue;
     const auto version = read_file_version(sibling);
     if (version && version->modified <= own->modified)
       older.emplace_back(version->modified, sibling);

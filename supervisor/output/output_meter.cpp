@@ -1,6 +1,7 @@
 #include "supervisor/output/output_meter.h"
 
 #include <algorithm>
+#include <cctype>
 #include <cstring>
 #include <ranges>
 #include <utility>
@@ -17,6 +18,7 @@ constexpr size_t kLinesSearchedForStep = 4;
 constexpr size_t kLossLinesOfAPiece = 128;
 constexpr size_t kWrappedBarIndent = 24;
 constexpr int kStepsUnderWay = 3;
+constexpr size_t kMostWordings = 64;
 constexpr int kBadReports = 10;
 constexpr int kSlowBadReports = 3;
 constexpr double kSlowReportsSeconds = 300;
@@ -37,6 +39,12 @@ size_t start_of_last_line(std::string_view text) {
 bool mentions_loss(std::string_view text) {
   return !text.empty() &&
          (::memmem(text.data(), text.size(), "oss", 3) != nullptr || contains(text, "OSS"));
+}
+
+size_t wording_of(std::string_view line) {
+  std::string letters(line);
+  std::erase_if(letters, [](unsigned char each) { return std::isalpha(each) == 0; });
+  return std::hash<std::string>{}(letters);
 }
 
 }  // namespace
@@ -72,6 +80,10 @@ void OutputMeter::feed(std::string_view text, double now) {
 void OutputMeter::skip() {
   unfinished_.clear();
   streak_.reports = 0;
+}
+
+void OutputMeter::doubt_streak() {
+  if (streak_.last_finite_line.empty()) streak_.reports = 0;
 }
 
 void OutputMeter::read_lines(std::string_view lines, double now) {
@@ -123,8 +135,11 @@ void OutputMeter::note_step(const StepLine& read, std::string_view line, double 
     seen_.longest_pause = std::max(seen_.longest_pause, now - *seen_.step_at);
   seen_.step_line = trim(line).substr(0, kKeptLineBytes);
   seen_.step_at = now;
-  if (!seen_.training_since && read.is_training && ++training_steps_ == kStepsUnderWay)
-    seen_.training_since = now;
+  if (seen_.training_since || !read.is_training) return;
+  // Steps repeat their words, and the lines of a banner such as "Total steps = 750" do not.
+  const size_t wording = read.is_bar || read.loss != StepLine::Loss::none ? 0 : wording_of(line);
+  if (steps_by_wording_.size() == kMostWordings) steps_by_wording_.clear();
+  if (++steps_by_wording_[wording] == kStepsUnderWay) seen_.training_since = now;
 }
 
 void OutputMeter::note_loss(const StepLine& read, std::string_view line, double now) {
@@ -134,6 +149,7 @@ void OutputMeter::note_loss(const StepLine& read, std::string_view line, double 
     if (std::exchange(loss_value_, read.loss_value) != read.loss_value)
       shown_before_for_ = std::exchange(shown_for_, 0);
     if (read.is_bar && !is_redrawn) shown_for_ = std::min(shown_for_ + 1, kLongestShowing);
+    if (!is_redrawn) ++seen_.finite_losses;
     streak_.reports = 0;
     streak_.last_finite_line = trim(line).substr(0, kKeptLineBytes);
     return;
@@ -146,6 +162,8 @@ void OutputMeter::note_loss(const StepLine& read, std::string_view line, double 
   // A bar that renews its loss every hundred steps shows one NaN a hundred times.
   const int showing = read.is_bar ? std::max(shown_for_, shown_before_for_) : 1;
   const bool is_slow = now - streak_began_ >= kSlowReportsSeconds;
+  // Some bars show NaN until they have a first value.
+  if (read.is_bar && streak_.last_finite_line.empty() && !is_slow) return;
   if (streak_.reports >= std::max(is_slow ? kSlowBadReports : kBadReports, 3 * showing))
     seen_.divergence = streak_;
 }

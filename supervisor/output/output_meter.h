@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -20,6 +22,8 @@ class OutputMeter {
   void feed(std::string_view text, double now);
   /// Some output was not fed.
   void skip();
+  /// Another stream has shown a finite loss. One that never has may report only its bad batches.
+  void doubt_streak();
 
   struct Divergence {
     int reports = 0;
@@ -34,6 +38,7 @@ class OutputMeter {
     std::optional<double> training_since;  // set at the third step of training
     std::optional<Divergence> divergence;  // set for good, once the loss has stayed NaN
     std::optional<std::string> failing_line;
+    uint64_t finite_losses = 0;
     bool has_prompted = false;  // a debugger, at any time
     bool ends_with_prompt = false;
   };
@@ -49,7 +54,7 @@ class OutputMeter {
   Seen seen_;
   std::string unfinished_;
   std::optional<size_t> step_;
-  int training_steps_ = 0;
+  std::map<size_t, int> steps_by_wording_;  // until training is under way
 
   Divergence streak_;
   double streak_began_ = 0;

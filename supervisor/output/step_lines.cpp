@@ -48,6 +48,7 @@ std::string_view value_in(std::string_view rest) {
     });
   }
   const std::string_view word = take_while(rest, is_ascii_letter);
+  if (!rest.empty() && contains("_:=", rest.substr(0, 1))) return {};  // it is the next key
   return word.size() <= 8 && is_among(lowered(word), {"nan", "inf", "infinity"})
              ? word
              : std::string_view();
@@ -101,6 +102,7 @@ StepLine read_step_line(std::string_view line) {
   bool has_bad_gradient = false;
   bool has_place = false;
   bool has_step = false;  // and not only an epoch
+  bool is_validation = false;
   std::string before;
   for (std::string_view rest = line; !rest.empty();) {
     const auto gap = take_while(rest, [](char each) { return !is_ascii_letter(each); });
@@ -110,7 +112,9 @@ StepLine read_step_line(std::string_view line) {
     std::string key = lowered(name);
     if (key == "skipping") return {};  // the script has dealt with that batch
     const std::string_view value = value_in(rest);
-    const int own_weight = value.empty() ? 0 : weight_as_loss(key, before);
+    is_validation = is_validation || (weight == 0 && value.empty() &&
+                                      is_among(key, {"val", "valid", "validation", "eval"}));
+    const int own_weight = value.empty() || is_validation ? 0 : weight_as_loss(key, before);
     const bool is_finite = !value.empty() && is_decimal(value[0]);
     if (own_weight > weight || (own_weight == 1 && weight == 1 && is_finite && !is_zero(value))) {
       weight = own_weight;

@@ -129,7 +129,9 @@ std::optional<Diagnosis> diagnose_warning(const Analysis& analysis, const NodeEv
   });
   Diagnosis diagnosis{
       .cause = cause ? cause : &analysis.catalogue.at(cause_id::kWarningSignal),
-      .confidence = !cause && !stop && is_late ? Confidence::likely : Confidence::confirmed,
+      // A job that exits 0 must be requeued, or it would pass for complete.
+      .confidence = !cause && !stop && is_late && status_after(sorted) != 0 ? Confidence::likely
+                                                                            : Confidence::confirmed,
       .host = stopped ? stopped->host : first.outcome->host,
       .exit_code = stop ? exit_status_of({.signal = stop->signal}) : status_after(sorted),
       .interrupted = true,

@@ -2,8 +2,9 @@
 
 import json
 
-from support import DDPRUN
+from support import DDPRUN, ROOT
 
+LOGS = ROOT / "tests" / "saved_logs" / "logs"
 VICTIM = "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer\n"
 
 
@@ -64,3 +65,17 @@ def test_the_logs_of_one_jobs_nodes_get_one_verdict(box):
     assert json.loads(box.run("explain", "--json", "node0.log", "node1.log").stdout)["root_cause"]["id"] == (
         "python-exception"
     )
+
+
+def test_folders_without_an_id_are_one_job_if_each_holds_other_ranks(box):
+    box.write("logs/none_ab/attempt_0/0/stderr.log", f"[rank0]: {VICTIM}")
+    box.write("logs/none_cd/attempt_0/0/stderr.log", "[rank1]: KeyError: 'lr'\n")
+    assert json.loads(box.run("explain", "--json", "logs").stdout)["root_cause"]["rank"] == 1
+    box.write("logs/none_ef/attempt_0/0/stderr.log", "[rank0]: KeyError: 'lr'\n")
+    assert len(causes(box, "logs")) == 3
+
+
+def test_a_log_of_torchrun_is_not_lost_beside_one_of_ddprun(box):
+    run_two_jobs(box)
+    log = next(path for path in sorted(LOGS.iterdir()) if b"Root Cause (first observed" in path.read_bytes())
+    assert set(causes(box, log, "one.err")) == {(str(log),), ("one.err",)}

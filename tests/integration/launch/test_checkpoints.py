@@ -109,3 +109,25 @@ def test_torch_save_that_is_killed_is_the_cause_of_the_failed_load(box):
     run = train(box, script, "--max-restarts=1", python=torch_python())
     assert (run.code, run.cause["id"]) == (1, "incomplete-checkpoint")
     assert "the end is missing" in run.said and "is " + os.fspath(box.folder / "epoch=0-step=10.ckpt") in run.said
+
+
+def test_an_error_that_follows_a_whole_save_is_not_blamed_on_it(box):
+    script = """
+    if first:
+        save("run1/model.bin", 2)
+    open("run1/prompts.json")
+    """
+    run = train(box, script, "--max-restarts=1")
+    assert (run.code, run.cause["id"]) == (1, "python-exception")
+
+
+def test_another_ranks_part_of_the_broken_save_is_not_the_last_complete_one(box):
+    script = """
+    if first:
+        for name in ("10_0", "10_1", "20_0"):
+            save(f"out/ckpt_{name}.bin", 0.1)
+        save("out/ckpt_20_1.bin", 2.5, die)
+    raise EOFError("out/ckpt_20_1.bin")
+    """
+    run = train(box, script, "--max-restarts=1")
+    assert run.code == 1 and f"the last complete one is {box.folder}/out/ckpt_10_" in run.said

@@ -184,3 +184,16 @@ def test_progress_pattern_that_never_matched_is_named(box):
     run = box.run("--hang-timeout=2", r"--progress-pattern=step \d+", "--no-python", "sh", "-c", script)
     assert "--progress-pattern never matched" in run.cause["summary"] and "as in: 5%|##" in run.said
     assert run.cause["confidence"] == "likely"
+
+
+def test_a_rank_that_reports_only_its_bad_batches_has_not_diverged(box):
+    script = """
+        import os, time
+        for step in range(15):
+            print(f"step {step} loss: 0.{99 - step}", flush=True)
+            time.sleep(0.03)
+            os.write(2, b"step %d: loss=nan\\n" % step)
+            time.sleep(0.03)
+    """
+    box.write("job.py", script)
+    assert box.run("--fail-on-nan", "job.py").code == 0

@@ -172,3 +172,14 @@ def test_what_an_optimizer_imports_is_preloaded_unless_the_script_sets_a_variabl
     box.write("job.py", script + "def train(): torch.optim.SGD([])")
     run = box.run("--preload=auto", "job.py", python=torch_python())
     assert (run.stdout, run.stderr) == (f"{found}\n", "")
+
+
+@pytest.mark.parametrize(
+    "module",
+    ["import sys; sys.argv.remove('--debug')", "import os, sys; os.mkdir('out'); os.environ['RANK']; sys.argv.pop()"],
+)
+def test_what_a_module_does_to_the_arguments_or_the_disk_happens_once(box, module):
+    box.write("setup_job.py", module)
+    box.write("job.py", "import sys, setup_job; assert sys.argv == ['job.py'], sys.argv")
+    run = box.run("--preload=auto", "job.py", "--debug")
+    assert run.code == 0, run.stderr

@@ -149,3 +149,14 @@ def test_report_of_the_first_release_opens_whole(box, saved):
     assert [
         line for line in [cause["summary"], *cause["evidence"], *cause["fixes"], *earlier] if line not in shown
     ] == []
+
+
+def test_nodes_that_lose_their_coordinator_still_write_one_record(box):
+    where = ("--nnodes", 3, "--master-port", free_port(), "--rdzv-conf", "timeout=20", "--node-rank")
+    runs = [box.start(*where, node, "--no-python", "sh", "-c", "echo up; exec sleep 600") for node in range(3)]
+    for run in runs:
+        run.wait_for("up")
+    runs[0].process.kill()
+    assert [run.code for run in runs[1:]] == [1, 1]
+    assert runs[1].report["record_id"] == runs[2].report["record_id"]
+    assert len(box.run("runs").stdout.splitlines()) == 2

@@ -60,8 +60,22 @@ TEST(OutputMeter, OtherNansAreNoDivergence) {
   for (const std::string_view format :
        {"step {0} val_loss nan\n", "step {0} best_loss=inf\n", "step {0} loss info follows\n",
         "step {0} loss: nanoseconds\n", "step {0} loss: nan, skipping it\n", "{0} avg loss: nan\n",
+        "[val] step {0} loss: nan\n", "step {0} loss NaN: False\n", "step {0} loss inf_count=0\n",
         "step {0} aux_loss=nan loss={1}\n", "step {0} loss_epoch=nan loss_step={1}\n"})
     EXPECT_FALSE(seen_in(steps_of(format, 0, 40)).divergence) << format;
+}
+
+TEST(OutputMeter, ABarMayShowNanUntilItsFirstValue) {
+  EXPECT_FALSE(
+      seen_in(steps_of(kLightningBar, 0, 16, "nan") + steps_of(kLightningBar, 16, 9)).divergence);
+}
+
+TEST(OutputMeter, ABannerIsNoTraining) {
+  EXPECT_FALSE(
+      seen_in("12:00 Gradient Accumulation steps = 4\n12:00 Total optimization steps = 750\n"
+              "12:00 Continuing training from epoch 1\n12:00 Continuing from global step 500\n")
+          .training_since);
+  EXPECT_TRUE(seen_in("step 1\nstep 2\nstep 3\n").training_since);
 }
 
 TEST(OutputMeter, OneNanThatABarKeepsShowingPasses) {
