@@ -285,7 +285,8 @@ class Front {
       return console_.out().bytes_written() + console_.err().bytes_written();
     };
     console_timer_.start(kConsoleStalledAfter, [this, written, before = written()] {
-      console_stalled_ = written() == before && (console_.out().full() || console_.err().full());
+      console_stalled_ =
+          written() == before && (console_.out().backed_up() || console_.err().backed_up());
       if (!console_stalled_) return watch_console();
       for (Node& node : nodes_) node.link->outrun_console();
     });

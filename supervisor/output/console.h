@@ -42,6 +42,8 @@ class ConsoleStream {
 
   /// Authors that can wait should, so that the queue stays bounded.
   bool full() const;
+  /// Also while an author still waits, which it can do after the queue has stopped being full.
+  bool backed_up() const { return full() || !waiters_.empty(); }
   bool flushed() const;
   bool reader_gone() const;
   uint64_t bytes_accepted() const;

@@ -68,7 +68,7 @@ void SilenceWatch::check_in(os::Clock::duration delay) {
 
 void SilenceWatch::check() {
   // Behind a stalled reader we cannot hear the ranks, which is not their silence.
-  if (console_.out().full() || console_.err().full()) return note_progress();
+  if (console_.out().backed_up() || console_.err().backed_up()) return note_progress();
   const auto left = std::max(last_progress_ + timeout_, start_up_ends_) - os::Clock::now();
   if (left.count() > 0) return check_in(left);
   if (!std::exchange(second_look_, true)) return check_in(kSecondLookDelay);

@@ -165,6 +165,21 @@ def test_stalled_reader_does_not_delay_a_signal(box, flags):
     os.close(write_end)
 
 
+@pytest.mark.parametrize("read_first", [0, 32 << 10, 160 << 10])
+def test_ranks_held_up_by_their_reader_are_not_hung(box, read_first):
+    read_end, write_end = os.pipe()
+    script = "seq 300000 & sleep 4; touch outlasted; wait"
+    run = box.start("--hang-timeout=1", "--no-python", "sh", "-c", script, stdout=write_end)
+    wait_until(lambda: not select.select([], [write_end], [], 0)[1], "the pipe to fill")
+    os.close(write_end)
+    box.wait_until_idle()
+    with open(read_end, "rb") as pipe:
+        pipe.read(read_first)
+        wait_until(lambda: (box.folder / "outlasted").exists() or "error[" in run.stderr, "the timeout to pass")
+        assert pipe.read().endswith(b"\n300000\n")
+    assert run.code == 0
+
+
 def test_closed_reader_breaks_the_ranks_pipe_as_under_torchrun(box):
     read_end, write_end = os.pipe()
     os.close(read_end)
