@@ -62,6 +62,8 @@ class Attempt {
  public:
   Attempt(const Services& services, AttemptSettings settings, AttemptListener listener);
 
+  /// The first ranks run, and may ask for things, while the last are still being started.
+  void when_started(os::Callback action);
   void stop(StopReason reason);
   /// Ends the attempt for a reason that the launcher saw for itself.
   void fail(Finding finding, bool rules_out_restart = true);
@@ -108,7 +110,6 @@ class Attempt {
  private:
   void start();
   void on_started(std::optional<StartedRanks> started);
-  void when_started(os::Callback action);
   void read_failed_ranks();
 
   void dispatch(const StopPolicy::Event& event);

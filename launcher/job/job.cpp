@@ -84,7 +84,8 @@ void Job::prepare() {
     });
     console_sync_.emplace(services_.loop, services_.console);
     crashes_->on_sync = [this](dev_t device, ino_t inode, auto answer) {
-      console_sync_->request({device, inode}, std::move(answer));
+      const auto request = [=, this] { console_sync_->request({device, inode}, answer); };
+      attempt_ ? attempt_->when_started(request) : request();
     };
     crashes_->on_stack = [this](pid_t pid, const std::string& dump) {
       if (attempt_) attempt_->add_stack(pid, dump);

@@ -15,6 +15,10 @@ TRY_FSYNC = """
 """
 
 
+def test_first_rank_may_sync_while_the_last_are_still_being_started(box):
+    assert box.run("--nproc=64", "--no-python", "sync", "/dev/stdout").code == 0
+
+
 @pytest.mark.parametrize("call", ["fsync", "fdatasync"])
 @pytest.mark.parametrize(("fd", "file"), [(1, "run0.out"), (2, "run0.err")])
 def test_output_is_in_the_file_when_fsync_returns(box, call, fd, file):
