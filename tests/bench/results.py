@@ -26,10 +26,10 @@ def misses(rows: list[Row]) -> str:
 
 def chart(rows: list[Row]) -> str:
     bars = [(row.measure.replace("`", ""), row.times_torchrun) for row in rows if row.times_torchrun]
-    left, per_decade, top, pitch = 400, 130, 44, 28
+    left, per_decade, top, pitch = 500, 130, 44, 28
     bottom = top + pitch * len(bars)
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 830 {bottom + 30}" font-size="13">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 930 {bottom + 30}" font-size="13">',
         "<style>text { font-family: sans-serif }</style>",
         '<rect width="100%" height="100%" fill="white"/>',
         '<text x="12" y="24" font-weight="bold">How many times better than torchrun (log scale)</text>',
