@@ -9,6 +9,7 @@
 
 #include "launcher/watch/gpu_loads.h"
 #include "supervisor/base/text.h"
+#include "supervisor/diagnosis/blame/rank_failure.h"
 #include "supervisor/diagnosis/model/cause_ids.h"
 #include "supervisor/diagnosis/model/exit_status.h"
 #include "supervisor/diagnosis/report/history_wording.h"
@@ -334,6 +335,8 @@ std::vector<LastSave> HistoryWatch::saves_at_end(const Evidence& evidence) const
                             : was_killed && save.by_main ? SaveState::probably_cut
                                                          : SaveState::maybe_cut;
     saves.push_back({save.path, *rank->rank, settings_.attempt, false, state});
+    if (rank->exit_code == 1)
+      saves.back().writer_error = error_message_of(*rank, built_in_catalogue());
   }
   return saves;
 }

@@ -232,4 +232,10 @@ PeerError peer_error_of(const RankOutcome& rank, const Catalogue& catalogue) {
   return failure ? failure->peer_error : PeerError::none;
 }
 
+std::string error_message_of(const RankOutcome& rank, const Catalogue& catalogue) {
+  const auto failure =
+      find_failure(rank, clues_of(rank, PhraseIndex(catalogue)), std::nullopt, catalogue);
+  return failure && failure->clue ? std::string(failure->clue->message()) : "";
+}
+
 }  // namespace ddprun

@@ -51,5 +51,7 @@ std::optional<Failure> find_failure(const RankOutcome& rank, const OutputClues& 
 
 /// For a live rank that has just ended.
 PeerError peer_error_of(const RankOutcome& rank, const Catalogue& catalogue);
+/// Likewise. Empty if the rank printed no error.
+std::string error_message_of(const RankOutcome& rank, const Catalogue& catalogue);
 
 }  // namespace ddprun

@@ -28,6 +28,8 @@ bool reads_as_damage(const Clue& clue) {
 
 /// 0 if nothing ties the error to the file, 1 if its kind does, 2 if it names the file or folder.
 int tie_between(const Clue& clue, const LastSave& save) {
+  // An error that ended the save cannot also be its result.
+  if (clue.message() == save.writer_error) return 0;
   const std::string_view name = base_name(save.path);
   const std::string_view folder =
       base_name(std::string_view(save.path).substr(0, save.path.rfind('/')));

@@ -66,8 +66,10 @@ struct LastSave {
   SaveState state = SaveState::closed;
   uint64_t bytes = 0;
   std::string last_complete;  // the file or folder saved before it; empty if none was found
+  std::string writer_error;   // the message with which its writer failed, if it did
 };
-BOOST_DESCRIBE_STRUCT(LastSave, (), (path, rank, attempt, is_earlier, state, bytes, last_complete))
+BOOST_DESCRIBE_STRUCT(LastSave, (),
+                      (path, rank, attempt, is_earlier, state, bytes, last_complete, writer_error))
 
 struct VolumeUse {
   std::string path;

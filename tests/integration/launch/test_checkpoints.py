@@ -111,10 +111,11 @@ def test_torch_save_that_is_killed_is_the_cause_of_the_failed_load(box):
     assert "the end is missing" in run.said and "is " + os.fspath(box.folder / "epoch=0-step=10.ckpt") in run.said
 
 
-def test_an_error_that_follows_a_whole_save_is_not_blamed_on_it(box):
-    script = """
+@pytest.mark.parametrize("while_open", ["lambda: None", "lambda: open('run1/prompts.json')"])
+def test_an_error_that_also_ended_the_save_is_not_blamed_on_it(box, while_open):
+    script = f"""
     if first:
-        save("run1/model.bin", 2)
+        save("run1/model.bin", 2, {while_open})
     open("run1/prompts.json")
     """
     run = train(box, script, "--max-restarts=1")
