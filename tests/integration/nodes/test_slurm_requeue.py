@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 
 import pytest
 from support import CACHE, ROOT, wait_until
@@ -152,6 +153,9 @@ def test_a_requeued_job_ends_with_the_losses_of_an_unbroken_run(login, name):
     await_state(job, "PENDING")
     assert cause_of(login, job) == ("scheduler-time-limit", "requeued")
     first_run = job.output
+    # slurmd refuses a start in the very second in which it revoked the job's credential.
+    requeued_at = time.time()
+    wait_until(lambda: time.time() > requeued_at + 2, "the clock to move on")
     login.call("scontrol", "update", "job", job.id, "StartTime=now")  # Slurm would wait two minutes
     await_state(job, "COMPLETED")
     before, after = losses(first_run), losses(job.output[len(first_run) :])
