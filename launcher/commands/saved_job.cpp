@@ -11,6 +11,7 @@
 #include "supervisor/diagnosis/saved_log/log_reader.h"
 #include "supervisor/diagnosis/saved_log/text_decoder.h"
 #include "supervisor/os/fd.h"
+#include "supervisor/os/files.h"
 
 namespace ddprun {
 namespace {
