@@ -83,12 +83,22 @@ void NodeWatch::tick() {
 
 void NodeWatch::on_moved(int local_rank) {
   ranks_[local_rank].still_for = 0;
-  ranks_[local_rank].has_advanced = has_moved_ = true;
+  ranks_[local_rank].has_counters = ranks_[local_rank].has_advanced = has_moved_ = true;
   attempt_.note_collectives();
 }
 
 double NodeWatch::still_for() const {
   return std::ranges::min(ranks_, {}, &Rank::still_for).still_for;
+}
+
+void NodeWatch::fetch_records(double still_seconds, std::function<void(ReaderAnswers)> done) {
+  const auto request_for = [&](int local_rank) {
+    // Until its counters have been read, the time is that of its start-up, which may just be over.
+    const Rank& rank = ranks_[local_rank];
+    return rank.has_counters && rank.still_for > still_seconds ? ReaderRequest::all_entries
+                                                               : ReaderRequest::host_entries;
+  };
+  attempt_.readers().fetch(request_for, std::move(done));
 }
 
 void NodeWatch::share(int64_t turn) {
@@ -156,7 +166,7 @@ void NodeWatch::answer_records(int64_t number) {
       if (result) std::tie(answer_, earlier_work_) = std::move(*result);
     });
   };
-  attempt_.readers().fetch([](int) { return ReaderRequest::all_entries; }, on_answers);
+  fetch_records(spec_.watch->patience / 2, on_answers);
 }
 
 void NodeWatch::answer_stacks(const WatchQuestion& question) {
@@ -233,11 +243,7 @@ void NodeWatch::add_gpus(WatchAnswer answer) {
 }
 
 void NodeWatch::describe_ranks(CollectivesServer::Reply reply) {
-  const auto request_for = [this](int local_rank) {
-    const bool stands_still = ranks_[local_rank].still_for > 2 * interval_.count();
-    return stands_still ? ReaderRequest::all_entries : ReaderRequest::host_entries;
-  };
-  attempt_.readers().fetch(request_for, [this, reply = std::move(reply)](ReaderAnswers answers) {
+  fetch_records(2 * interval_.count(), [this, reply = std::move(reply)](ReaderAnswers answers) {
     status_worker_.run(
         kRecordWorkDeadline,
         [answers = std::move(answers), first = first_rank_, count = spec_.local_ranks] {

@@ -37,6 +37,7 @@ class NodeWatch {
  private:
   struct Rank {
     double still_for = 0;
+    bool has_counters = false;
     bool has_advanced = false;  // since the last sample of its pace
     WaitMeter waits;
   };
@@ -45,6 +46,8 @@ class NodeWatch {
   void on_moved(int local_rank);
   void share(int64_t turn);
   double still_for() const;
+  /// Fetches the entries that query the GPU only from ranks seen to stand still for that long.
+  void fetch_records(double still_seconds, std::function<void(ReaderAnswers)> done);
   void answer_records(int64_t number);
   void answer_stacks(const WatchQuestion& question);
   void answer_pace(int64_t number);
