@@ -274,6 +274,14 @@ std::optional<Diagnosis> decide(const Analysis& analysis) {
     if (clue && clue->cause == diagnosis->cause)
       diagnosis->detail = find_detail(*clue->cause, *clue);
   }
+  // The signal outranks what the C++ runtime printed before it, which still tells the kind.
+  const auto* failed = std::get_if<RankFailed>(&diagnosis->grounds);
+  if (failed && diagnosis->cause->id == cause_id::kAbort) {
+    for (const Clue& clue : failed->root->output.clues) {
+      if (!diagnosis->detail && clue.cause == diagnosis->cause)
+        diagnosis->detail = find_detail(*clue.cause, clue);
+    }
+  }
   if (diagnosis->cause && diagnosis->cause->names_only_a_symptom)
     diagnosis->confidence = Confidence::unknown;
   return diagnosis;

@@ -63,7 +63,12 @@ CauseGroup signal_causes() {
                     {"line #: # Aborted", faint},
                     {"Aborted (core dumped)", faint}},
        .fixes = {{"look for libraries built against different versions of PyTorch or of the C++ "
-                  "runtime, and rebuild them"}}},
+                  "runtime, and rebuild them"}},
+       .details = {{.name = "thread-left-running",
+                    .when = {"terminate called without an active exception"},
+                    .fixes = {{"a native thread was probably still at work as the program ended: "
+                               "call torch.distributed.destroy_process_group(), and close data "
+                               "streams, before the script ends"}}}}},
 
       {.id = kIllegalInstruction,
        .headline = "ran an instruction that this CPU lacks",

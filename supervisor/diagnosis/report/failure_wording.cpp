@@ -110,12 +110,14 @@ void word_crash(Verdict& verdict, const Failure& failure, const Catalogue& catal
   if (crash.signal == SIGBUS) return word_bus_error(verdict, failure);
   verdict.summary = catalogue.of_signal(crash.signal).headline;
   if (crash.signal == SIGSEGV && crash.code > 0) word_segfault(verdict, crash);
-  if (const NativeFrame* frame = blamed_frame(crash)) {
-    verdict.summary += " in " + describe_native_frame(*frame);
-    add_line(verdict.evidence, "the library is {}", frame->library);
+  const NativeFrame* blamed = blamed_frame(crash);
+  if (blamed) {
+    verdict.summary += " in " + describe_native_frame(*blamed);
+    add_line(verdict.evidence, "the library is {}", blamed->library);
   }
   std::vector<std::string> stack;
   for (const NativeFrame& frame : crash.backtrace) {
+    if (&frame == blamed) stack.clear();  // or the frames of abort() would take all the room
     std::string name = describe_native_frame(frame);
     if (!name.empty() && !is_our_own(frame) && stack.size() < kShownFrames &&
         (stack.empty() || stack.back() != name))

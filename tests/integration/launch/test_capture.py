@@ -41,6 +41,14 @@ def test_the_native_stack_leads_through_the_handler_to_the_program(box, crashing
     assert run.code == 128 - box.run(mode, program=crashing_program).code and words in run.said
 
 
+def test_a_thread_left_running_gets_its_own_advice_and_the_stack_starts_past_abort(box):
+    box.write("job.py", "import ctypes\nctypes.CDLL('libstdc++.so.6')._ZSt9terminatev()")
+    run = box.run("job.py")
+    assert (run.code, run.cause["id"], run.cause["detail"]) == (134, "abort", "thread-left-running")
+    assert ["destroy_process_group" in fix for fix in run.cause["fixes"]] == [True]
+    assert "native stack: libffi" in run.said or "native stack: ffi_" in run.said
+
+
 def test_signal_from_outside_names_its_sender(box):
     run = box.start("--no-python", "sh", "-c", "echo $$$$ ready; while :; do sleep 0.05; done")
     run.wait_for("ready")
