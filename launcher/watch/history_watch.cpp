@@ -24,10 +24,10 @@ struct LogPiece {
 
 namespace {
 
-// Shares of a core.
-constexpr double kRanksLookShare = 0.0003;
-constexpr double kTreeLookShare = 0.00015;
-constexpr double kMachineLookShare = 0.0001;
+// Shares of a core. Waking the loop and the worker for a look costs about as much again.
+constexpr double kRanksLookShare = 0.0002;
+constexpr double kTreeLookShare = 0.0001;
+constexpr double kMachineLookShare = 0.00005;
 constexpr double kSavingLookShare = 0.01;
 
 constexpr double kLookSeconds = 1;

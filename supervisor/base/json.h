@@ -59,8 +59,8 @@ Json write(const T& value) {
 }
 
 /// A missing key leaves its member as it is, and an unknown key is skipped. Throws BadField.
-template <typename T>
-void read(const Json& json, T& value, const std::string& path) {
+template <typename AnyJson, typename T>
+void read(const AnyJson& json, T& value, const std::string& path) {
   const auto require = [&](bool holds) {
     if (!holds) throw BadField(path);
   };
@@ -68,28 +68,29 @@ void read(const Json& json, T& value, const std::string& path) {
     if (!json.is_null()) read(json, value.emplace(), path);
   } else if constexpr (kIsVector<T>) {
     require(json.is_array());
-    for (const Json& item : json) read(item, value.emplace_back(), path);
+    for (const AnyJson& item : json) read(item, value.emplace_back(), path);
   } else if constexpr (std::is_enum_v<T>) {
     require(json.is_string());
-    require(boost::describe::enum_from_string(json.get_ref<const std::string&>().c_str(), value));
+    require(boost::describe::enum_from_string(json.template get_ref<const std::string&>().c_str(),
+                                              value));
   } else if constexpr (std::is_same_v<T, std::string>) {
     require(json.is_string() || json.is_null());
-    if (json.is_string()) value = json.get<std::string>();
+    if (json.is_string()) value = json.template get<std::string>();
   } else if constexpr (std::is_same_v<T, bool>) {
     require(json.is_boolean());
-    value = json.get<bool>();
+    value = json.template get<bool>();
   } else if constexpr (std::is_floating_point_v<T>) {
     require(json.is_number());
-    value = json.get<T>();
+    value = json.template get<T>();
   } else if constexpr (std::is_same_v<T, char>) {
     int code = 0;
     read(json, code, path);
     value = static_cast<char>(code);
   } else if constexpr (std::is_integral_v<T>) {
     require(json.is_number_integer());
-    require(json.is_number_unsigned() ? std::in_range<T>(json.get<uint64_t>())
-                                      : std::in_range<T>(json.get<int64_t>()));
-    value = json.get<T>();
+    require(json.is_number_unsigned() ? std::in_range<T>(json.template get<uint64_t>())
+                                      : std::in_range<T>(json.template get<int64_t>()));
+    value = json.template get<T>();
   } else {
     require(json.is_object());
     for_each_field(value, [&](const char* key, auto& member) {
