@@ -121,14 +121,14 @@ class Benchmark:
             trainer.train_with_crashes(each, self.output, ranks=4, period=60, seconds=150)
             for each in self.trainer_launchers(restarts=100)
         )
-        both = ours.losses.keys() & torch.losses.keys()
-        differing = sum(ours.losses[step] != torch.losses[step] for step in both)
+        both = list(zip(ours.first_losses, torch.first_losses, strict=False))
+        differing = sum(one != other for one, other in both)
         yield Row(
             "Share of a run spent training, `Trainer` on 4 ranks, a crash every minute",
             f"ddprun {ours.share:.0%}, torchrun {torch.share:.0%}",
             "above torchrun, with its losses",
             f"{ours.share / torch.share:.2f}×; {differing} of {len(both)} losses differ",
-            ours.share > torch.share and differing == 0,
+            ours.share > torch.share and len(both) > 0 and differing == 0,
             ours.share / torch.share,
         )
         ratio = torch.crash_to_step / ours.crash_to_step

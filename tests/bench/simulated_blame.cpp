@@ -1,13 +1,13 @@
 // Blames a hang of N ranks, from their nodes' evidence to the printed report. Each rank is in a
 // tensor-parallel group of 8, a data-parallel group and the world. Prints seconds and peak KiB.
 #include <fmt/format.h>
-#include <sys/resource.h>
 
 #include <chrono>
 
 #include "supervisor/base/strings.h"
 #include "supervisor/diagnosis/model/exchange.h"
 #include "supervisor/diagnosis/report/report.h"
+#include "tests/bench/peak_memory.h"
 
 namespace ddprun {
 namespace {
@@ -55,9 +55,7 @@ int run(int ranks) {
   const Report report = make_report(all, built_in_catalogue());
   fmt::print(stderr, "{}", report_to_text(report, false));
   const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - began;
-  rusage usage{};
-  ::getrusage(RUSAGE_SELF, &usage);
-  fmt::print("{:.4f} {}\n", taken.count(), usage.ru_maxrss);
+  fmt::print("{:.4f} {}\n", taken.count(), peak_kib());
   return report.root_cause->ranks == std::vector{culprit} ? 0 : 1;
 }
 

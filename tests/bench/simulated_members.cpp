@@ -3,8 +3,8 @@
 #include <cstdio>
 #include <cstdlib>
 #include <ctime>
-#include <fstream>
 
+#include "tests/bench/peak_memory.h"
 #include "tests/unit/rendezvous/cluster.h"
 
 int main(int argc, char** argv) {
@@ -43,11 +43,6 @@ int main(int argc, char** argv) {
     std::fprintf(stderr, "only %d of %d members heard the verdict\n", verdicts, members);
     return 1;
   }
-  // getrusage would count the memory of whoever started us.
-  std::ifstream status("/proc/self/status");
-  for (std::string word; status >> word && word != "VmHWM:";) continue;
-  long peak_kib = 0;
-  status >> peak_kib;
-  std::printf("%f %ld\n", elapsed, peak_kib);
+  std::printf("%f %ld\n", elapsed, ddprun::peak_kib());
   return 0;
 }

@@ -14,7 +14,7 @@ SECONDS_BEFORE_CRASH = 3
 class Training(NamedTuple):
     share: float  # of the run, in steps that no crash undid
     crash_to_step: float  # the mean, in seconds
-    losses: dict[int, str]  # by step
+    first_losses: list[str]  # before the first crash
 
 
 def to_all_reduces(launcher: Launcher, output: Path, ranks: int) -> tuple[float, float]:
@@ -50,4 +50,7 @@ def train_with_crashes(launcher: Launcher, output: Path, ranks: int, period: flo
     ]
     if not gaps:
         raise RuntimeError(f"no step followed a crash under {launcher.kind}:\n{output.read_text()[-3000:]}")
-    return Training(sum(kept) / seconds, sum(gaps) / len(gaps), {step: loss for step, _, _, loss in steps})
+    # Later losses depend, in their last bit, on the steps at which a run resumed, under torchrun too.
+    first_crash = min(marks(output, "@crashed"))
+    first_losses = [loss for _, _, ended, loss in steps if ended < first_crash]
+    return Training(sum(kept) / seconds, sum(gaps) / len(gaps), first_losses)
