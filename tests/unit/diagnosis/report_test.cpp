@@ -113,6 +113,12 @@ TEST(Exchange, CrashRecordsAndSnapshotsTravel) {
   EXPECT_EQ(verdict_of(decoded).id, "mmap-file-fault");
 }
 
+TEST(Exchange, DeepNestingDoesNotExhaustTheStack) {
+  const std::string deep = std::string(200'000, '[') + std::string(200'000, ']');
+  EXPECT_FALSE(decode_evidence(R"({"ranks": )" + deep + "}"));
+  EXPECT_EQ(decode_evidence(R"({"silent_for": 5, "unknown": )" + deep + "}")->silent_for, 5);
+}
+
 TEST(Exchange, GarbageIsRefusedAndOddValuesDoNoHarm) {
   for (const char* garbage :
        {"", "\xff", "[]", R"({"ranks": 1})", R"({"ranks": [{"rank": 1e99}]})"})
