@@ -83,7 +83,7 @@ void Job::prepare() {
       if (attempt_) attempt_->add_crash(std::move(crash));
     });
     console_sync_.emplace(services_.loop, services_.console);
-    crashes_->on_sync = [this](dev_t device, ino_t inode, auto answer) {
+    crashes_->on_sync = [this](dev_t device, ino_t inode, const auto& answer) {
       const auto request = [=, this] { console_sync_->request({device, inode}, answer); };
       attempt_ ? attempt_->when_started(request) : request();
     };
