@@ -1,11 +1,15 @@
-// mirrorfs FOLDER [FUSE OPTIONS] MOUNTPOINT: a mirror of FOLDER. It caches nothing, so that every
-// access blocks while this process is stopped.
+// mirrorfs FOLDER MOUNTPOINT: a mirror of FOLDER that stops itself on SIGUSR1. It caches nothing,
+// so that every access blocks until SIGCONT.
 #define FUSE_USE_VERSION 31
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <fuse.h>
+#include <fuse_lowlevel.h>
+#include <poll.h>
+#include <signal.h>
 #include <stdio.h>
+#include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -55,9 +59,27 @@ static int on_readdir(const char* path, void* list, fuse_fill_dir_t add, off_t a
   return status(closedir(folder));
 }
 
+// Stops only between requests. A process can be killed while it waits for NFS, but not while it
+// waits for a request that a FUSE server has taken.
+static int serve(struct fuse_session* session, int stop_signals) {
+  struct pollfd inputs[] = {{stop_signals, POLLIN}, {fuse_session_fd(session), POLLIN}};
+  fcntl(inputs[1].fd, F_SETFL, O_NONBLOCK);  // a request may be withdrawn after the poll
+  struct fuse_buf request = {0};
+  struct signalfd_siginfo received;
+  while (!fuse_session_exited(session) && poll(inputs, 2, -1) > 0) {
+    if (read(stop_signals, &received, sizeof received) > 0) raise(SIGSTOP);
+    if (fuse_session_receive_buf(session, &request) > 0)
+      fuse_session_process_buf(session, &request);
+  }
+  return 0;
+}
+
 int main(int count, char** arguments) {
   root = open(arguments[1], O_RDONLY);
-  arguments[1] = arguments[0];
+  sigset_t stop;
+  sigemptyset(&stop);
+  sigaddset(&stop, SIGUSR1);
+  sigprocmask(SIG_BLOCK, &stop, NULL);
   const struct fuse_operations operations = {.init = on_init,
                                              .getattr = on_getattr,
                                              .mkdir = on_mkdir,
@@ -72,5 +94,8 @@ int main(int count, char** arguments) {
                                              .release = on_release,
                                              .statfs = on_statfs,
                                              .readdir = on_readdir};
-  return fuse_main(count - 1, arguments + 1, &operations, NULL);
+  struct fuse_args options = FUSE_ARGS_INIT(1, arguments);
+  struct fuse* mirror = fuse_new(&options, &operations, sizeof operations, NULL);
+  if (!mirror || fuse_mount(mirror, arguments[2]) != 0) return 1;
+  return serve(fuse_get_session(mirror), signalfd(-1, &stop, SFD_NONBLOCK));
 }

@@ -29,7 +29,7 @@ class Share:
         self.path, self.backing = folder / "share", folder / "backing"
         self.path.mkdir()
         self.backing.mkdir()
-        self._server = processes.start([*enter, server, self.backing, "-f", "-s", self.path])
+        self._server = processes.start([*enter, server, self.backing, self.path])
         self.prefix = ("nsenter", "-t", self._server.pid, "--mount", "env", "-C", folder)
 
         def mounted():
@@ -40,7 +40,7 @@ class Share:
 
     def hang(self):
         """Every access blocks from now on."""
-        self._server.send_signal(signal.SIGSTOP)
+        self._server.send_signal(signal.SIGUSR1)
         wait_until(lambda: processes.stat(self._server.pid).state == "T", "the share's server to stop")
 
     def resume(self):
