@@ -58,6 +58,11 @@ std::pair<std::string_view, bool> cause_in(const CrashRecord& crash, const Failu
   return {catalogue.of_signal(crash.signal).id, true};
 }
 
+/// The kernel's code in a process: clocks, and on Arm the return from every signal handler.
+bool is_vdso(std::string_view library) {
+  return library == "[vdso]" || library.starts_with("linux-vdso");
+}
+
 }  // namespace
 
 bool was_sent_by_another(const CrashRecord& crash) {
@@ -77,7 +82,7 @@ const NativeFrame* blamed_frame(const CrashRecord& crash) {
     const std::string_view name = scan::file_name(frame.library);
     return !name.empty() && !name.starts_with("libc.so") && !name.starts_with("libc-") &&
            !name.starts_with("libpthread") && !name.starts_with("libstdc++") &&
-           !name.starts_with("libgcc_s") && !is_our_own(frame);
+           !name.starts_with("libgcc_s") && !is_vdso(name) && !is_our_own(frame);
   };
   if (is_telling(crash.location)) return &crash.location;
   const auto frame = std::ranges::find_if(crash.backtrace, is_telling);

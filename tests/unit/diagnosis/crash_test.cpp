@@ -67,6 +67,18 @@ TEST(Crashes, AnAbortShowsItsAssertionAndSkipsTheCLibrary) {
               testing::AllOf(HasSubstr("row_count > 0"), HasSubstr("in check (libcollate.so)")));
 }
 
+TEST(Crashes, TheKernelsCodeInTheProcessIsNotBlamed) {
+  for (const char* location : {"[vdso]", "/lib/libc.so.6"}) {
+    const Verdict verdict = verdict_of_crash(
+        {.pid = 100,
+         .signal = 11,
+         .code = 1,
+         .location = {location},
+         .backtrace = {{"linux-vdso.so.1"}, {"/lib/libc.so.6"}, {"/w/libcollate.so", "check"}}});
+    EXPECT_THAT(verdict.summary, HasSubstr("in check (libcollate.so)"));
+  }
+}
+
 TEST(Crashes, ASignalThatWasSentIsNoCrash) {
   const Verdict verdict =
       verdict_of_crash({.pid = 100, .signal = 11, .sender = Sender{55, 1000, "bash"}});

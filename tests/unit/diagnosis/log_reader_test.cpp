@@ -1,6 +1,7 @@
 #include <random>
 
 #include "supervisor/base/json.h"
+#include "supervisor/base/strings.h"
 #include "tests/unit/diagnosis/samples.h"
 
 namespace ddprun {
